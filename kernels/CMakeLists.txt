@@ -27,17 +27,19 @@ add_library(elman_kernels STATIC common/cpu/target.cpp nonlinear_delta/tiling.cp
                                  ${cpu_sources})
 target_include_directories(elman_kernels INTERFACE .)
 
-function(add_instruction_set name level)
+function(add_instruction_set name level bits)
   add_library(elman_kernels_${name} OBJECT ${shared_sources} ${cpu_sources})
   string(TOUPPER ${name} upper)
   target_compile_definitions(elman_kernels_${name} PRIVATE ELMAN_FOR_${upper})
   target_compile_options(elman_kernels_${name} PRIVATE -march=${level})
+  # GCC would copy a pack in 16-byte parts, and the next load of it would wait for every earlier store to land.
+  target_compile_options(elman_kernels_${name} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-mmove-max=${bits};-mstore-max=${bits}>")
   target_sources(elman_kernels PRIVATE $<TARGET_OBJECTS:elman_kernels_${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 x86-64-v3)
-  add_instruction_set(avx512 x86-64-v4)
+  add_instruction_set(avx2 x86-64-v3 256)
+  add_instruction_set(avx512 x86-64-v4 512)
 endif()
 
 if(ELMAN_WITH_CUDA)

@@ -184,20 +184,25 @@ class BackwardSweep : public Sweep<Cell, T, First> {
   // Recomputes the states, first to last. In that order each step goes in front of the gradient's span.
   template <class MarksType, class Tile>
   ELMAN_DEVICE Run absorb(const Heading& heading, MarksType marks, const Tile& tile, Absorbed& steps) const {
-    Run span;
-    V h = heading.checkpoint;
+    V h = heading.checkpoint, states[kScanChunk], leaks[kScanChunk];
     ELMAN_UNROLL
     for (int i = 0; i < kScanChunk; ++i) {
       const Inputs z = this->biased(tile.inputs(i));
       const Step<V> step = Base::step_unless(marks.idle(i), z);
       h = marks.cut_before(i) ? V(0) : h;
       steps.slopes[i] = Cell::slopes(z, step, h);
-      h = step.gate.keep * h + step.add;
+      states[i] = h = step.gate.keep * h + step.add;
       steps.keep[i] = conj(step.gate.keep);
-      steps.from_y[i] = marks.idle(i) ? V(0) : through_output(h, tile.grad_y(i));
+      leaks[i] = conj(step.gate.leak);
+    }
 
+    // In a loop of its own, or the chains of dependent operations would be too long for a CPU to overlap.
+    Run span;
+    ELMAN_UNROLL
+    for (int i = 0; i < kScanChunk; ++i) {
+      steps.from_y[i] = marks.idle(i) ? V(0) : through_output(states[i], tile.grad_y(i));
       span.cut |= marks.cut_before(i);
-      span.multiply({steps.keep[i], conj(step.gate.leak)});
+      span.multiply({steps.keep[i], leaks[i]});
       span.add = span.cut ? span.add : span.add + span.gate.keep * steps.from_y[i];
     }
     return span;

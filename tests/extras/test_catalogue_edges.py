@@ -87,10 +87,11 @@ def test_an_index_out_of_range_is_an_error_even_where_its_term_is_masked(name):
 
 
 @pytest.mark.gpu
-def test_an_index_out_of_range_stops_the_gpu_as_in_pytorch():
+@pytest.mark.parametrize("name", ["scatter", "scatter_mersenne_stable"])
+def test_an_index_out_of_range_stops_the_gpu_as_in_pytorch(name):
     code = (
         "import torch, elman; x = torch.ones(5, device='cuda').double();"
-        "elman.catalogue.scatter_mersenne_stable(x, torch.arange(1, 6).cuda(), x).cpu()"
+        f"elman.catalogue.{name}(x, torch.arange(1, 6).cuda(), x).cpu()"
     )
     result = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT / "python", capture_output=True, text=True, check=False
@@ -106,6 +107,19 @@ def test_the_last_of_colliding_writes_wins_and_alone_gets_a_gradient(of):
         assert result.tolist() == untracked.tolist() == [199_998, 199_999, 9]
     result.sum().backward()
     assert (dst.grad.tolist(), src.grad.nonzero().flatten().tolist()) == ([0, 0, 1], [199_998, 199_999])
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_scatter_equals_writing_in_order(device, dtype, stride):
+    generator = torch.Generator().manual_seed(0)
+    dst, src = (torch.randn(count, generator=generator, dtype=dtype) for count in (1002, 1554))
+    idx = torch.randint(1002 // stride, (1554,), generator=generator)
+    expected = dst[::stride].tolist()
+    for place, value in zip(idx[::stride].tolist(), src[::stride].tolist(), strict=True):
+        expected[place] = value
+    assert catalogue.scatter(*(one.to(device)[::stride] for one in (dst, idx, src))).tolist() == expected
 
 
 def test_masked_terms_are_zero_whatever_they_hold(of):
@@ -133,6 +147,13 @@ def test_nan_goes_where_it_should(of):
     results += [catalogue.bilinear(grid[0, 0], points[:, 2:]), catalogue.trilinear_phi_weighted(grid[0], points[:, 1:])]
     results += [catalogue.trilinear_causal(grid, points), catalogue.trilinear_acausal(grid, points)]
     assert [result.isnan().tolist() for result in results] == [[False, True, True, True]] * 8
+
+
+@pytest.mark.sanitize
+def test_contiguous_points_that_are_not_finite_give_nan(of):
+    points = of([[1e300, -1e300, 1e300], [NAN, 0, 0], [0, INF, 0], [0, 0, -INF], [0.5, 0.5, 0.5]] * 60)
+    for values in catalogue.trilinear(of(np.ones((2, 2, 2))), points).view(60, 5).tolist():
+        assert values == pytest.approx([1, NAN, NAN, NAN, 1], nan_ok=True)
 
 
 def test_gradients_at_zero(of):

@@ -1,9 +1,7 @@
-// Gather and scatter. Every index goes through an ATen op that checks it, even where its term is masked.
+// Gather and scatter. Every index is checked, even where its term is masked.
 #pragma once
 
-#include <ATen/TensorSubclassLikeUtils.h>
-
-#include "catalogue/entry.h"
+#include "catalogue/gpu.h"
 
 namespace elman::catalogue {
 
@@ -19,9 +17,22 @@ inline Tensor overwrite(In dst, In idx, In src, Maybe active = {}) {
   return at::where(winners.ge(0), gather(src, winners.clamp_min(0)), dst);
 }
 
-// ATen's CPU kernel writes a vector in order. Its GPU kernel does not, nor may a compiler's, and its derivative reaches
-// the writes that lose.
+inline Tensor scatter_on_gpu(In dst, In idx, In src) {
+  Tensor out = at::empty(dst.sizes(), dst.options());
+  const Tensor winners = at::empty(dst.sizes(), dst.options().dtype(at::kUInt32));
+  const auto dtype = dst.scalar_type() == at::kDouble ? kernels::DType::kFloat64 : kernels::DType::kFloat32;
+  run_own_kernel(kernels::OrderedScatter{dtype, dst.numel(), idx.numel(), dst.const_data_ptr(), src.const_data_ptr(),
+                                         idx.const_data_ptr<int64_t>(), out.mutable_data_ptr(),
+                                         winners.mutable_data_ptr<std::uint32_t>()},
+                 dst.device());
+  return out;
+}
+
+// ATen's CPU kernel writes a vector in order. A compiler's may not, and its derivative reaches the writes that lose.
 inline Tensor scatter(In dst, In idx, In src) {
+  if (suit_own_kernel({dst, idx, src}) && idx.numel() <= kernels::OrderedScatter::kMostWrites) {
+    return scatter_on_gpu(dst, idx, src);
+  }
   const bool in_order = dst.is_cpu() && !at::areAnyTensorSubclassLike({dst, idx, src}) && !is_tracked(src);
   return in_order && length(dst) > 0 ? dst.scatter(0, idx, src) : overwrite(dst, idx, src);
 }

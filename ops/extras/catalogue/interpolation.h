@@ -1,7 +1,7 @@
 // Interpolation in a grid G [z, y, x] or [t, z, y, x], at points P = (x, y, z) or (t, x, y, z) in units of its indices.
 #pragma once
 
-#include "catalogue/entry.h"
+#include "catalogue/gpu.h"
 
 namespace elman::catalogue {
 
@@ -64,8 +64,15 @@ inline Tensor grid_sample(In G, In P, Boundary boundary) {
   while (points.dim() < G.dim() + 2) points = points.unsqueeze(0);
   const Tensor samples = at::grid_sampler(G.unsqueeze(0).unsqueeze(0), points, /*interpolation_mode=*/0,
                                           static_cast<int64_t>(boundary), /*align_corners=*/true);
+
+  // poison(), with less traffic.
   Tensor values = samples.flatten();
-  for (const Tensor& coordinate : P.detach().unbind(1)) values.add_(coordinate, 0);  // poison(), with less traffic
+  if (suit_own_kernel({P, values})) {
+    run_own_kernel(kernels::Poison{P.size(0), P.size(1), P.const_data_ptr<double>(), values.mutable_data_ptr<double>()},
+                   P.device());
+  } else {
+    for (const Tensor& coordinate : P.detach().unbind(1)) values.add_(coordinate, 0);
+  }
   return values;
 }
 

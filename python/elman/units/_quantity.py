@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from elman.units import _gradients
-from elman.units._unit import PLAIN, Unit, canonical, factor, factor_or_none, times
+from elman.units._unit import PLAIN, Unit, canonical, factor, factor_or_none, modest_factor, times
 
 Operand = Union["Quantity", Tensor, float]
 
@@ -39,6 +39,8 @@ def _plain(quantity: "Quantity", what: str) -> Tensor:
 
 
 def _sum(compute: Callable[[Any, Any], Tensor], sign: float, what: str) -> Callable[["Quantity", Operand], "Quantity"]:
+    of_tensors = torch.add if sign > 0 else torch.sub  # quicker than the operator, and takes a factor
+
     def method(self: "Quantity", other: Operand) -> "Quantity":
         if not isinstance(other, Quantity):
             if not isinstance(other, _PLAIN_OPERANDS):
@@ -52,13 +54,13 @@ def _sum(compute: Callable[[Any, Any], Tensor], sign: float, what: str) -> Calla
         result = object.__new__(Quantity)  # _make, written out: a call would be a third of the overhead
         result._unit = unit
         if other._unit == unit:
-            result.value = compute(a, b)
+            result.value = of_tensors(a, b)
             return result
-        scale = factor_or_none(other._unit, unit) or factor(what, other._unit, unit)
-        if a.dtype is b.dtype in _WIDE_TYPES and 1e-30 < scale < 1e30:
-            result.value = torch.add(a, b, alpha=sign * scale)
+        alpha = modest_factor(other._unit, unit)
+        if alpha and a.dtype is b.dtype in _WIDE_TYPES:
+            result.value = of_tensors(a, b, alpha=alpha)
         else:
-            result.value = torch.ops.elman._add_converted(a, b, sign * scale)
+            result.value = torch.ops.elman._add_converted(a, b, sign * factor(what, other._unit, unit))
         return result
 
     return method
@@ -171,8 +173,8 @@ class Quantity:
     __sub__ = sub = _sum(operator.sub, -1.0, "subtract {} from {}")
     __radd__ = _sum(operator.add, 1.0, "add {1} to {0}")
     __rsub__ = _sum(lambda a, b: b - a, -1.0, "subtract {1} from {0}")  # Python asks only if `other` is no Quantity
-    __mul__ = mul = _product(operator.mul, 1.0)
-    __truediv__ = div = _product(operator.truediv, -1.0)
+    __mul__ = mul = _product(torch.mul, 1.0)
+    __truediv__ = div = _product(torch.div, -1.0)
     __matmul__ = matmul = _product(operator.matmul, 1.0)
     dot = _product(torch.dot, 1.0)
     __rmul__ = _reflected(operator.mul, 1.0)

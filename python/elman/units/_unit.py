@@ -16,7 +16,7 @@ _library.load_extras()
 PLAIN = "1"
 
 _products: dict[float, dict[str, dict[str, str]]] = {1.0: {}, -1.0: {}}
-_factors: dict[str, dict[str, float | None]] = {}
+_modest_factors: dict[str, dict[str, float | None]] = {}
 
 
 class UnitError(ValueError):
@@ -55,10 +55,18 @@ def times(first: str, second: str, power: float = 1.0) -> str:
 @torch.compiler.assume_constant_result
 def factor_or_none(source: str, target: str) -> float | None:
     """What takes a value in `source` to `target`."""
+    return _cached("_symbols_factor", source, target)
+
+
+@torch.compiler.assume_constant_result
+def modest_factor(source: str, target: str) -> float | None:
+    """The same, if float32 holds it easily. Every sum of different units asks, so it has a table like the products'."""
     try:
-        return _factors[source][target]
+        return _modest_factors[source][target]
     except KeyError:
-        return _factors.setdefault(source, {}).setdefault(target, _cached("_symbols_factor", source, target))
+        found = factor_or_none(source, target)
+        modest = found if found and 1e-30 < found < 1e30 else None
+        return _modest_factors.setdefault(source, {}).setdefault(target, modest)
 
 
 def factor(what: str, source: str, target: str) -> float:

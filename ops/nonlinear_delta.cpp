@@ -41,7 +41,7 @@ void run_persistent(const kernels::DeltaSweep& sweep, const Tensor& matrix, cons
               "elman::e63: algorithm 'persistent' needs float32, float16 or bfloat16 on the GPU, but got float64");
   const auto tiling = kernels::tile_delta(sweep.dtype, sweep.walk.sequences, sweep.channels, context.gpu);
   TORCH_CHECK(tiling,
-              "elman::e63: algorithm 'persistent' keeps W_h in registers, and this GPU has too few for hidden size ",
+              "elman::e63: algorithm 'persistent' keeps W_h on chip, and this GPU has too little room for hidden size ",
               sweep.channels, " in ", c10::getDtypeNames(matrix.scalar_type()).first);
 
   const int64_t missing = kernels::round_up(sweep.channels, 8) - sweep.channels;
@@ -89,7 +89,7 @@ class NonlinearDelta : public Family {
     bool persistent = false;
     if (x.is_cuda()) {
       const auto tiling = kernels::tile_delta(dtype_of(x), x.size(1), hidden_size, context_for(x.device()).gpu);
-      constexpr double kStepwiseMicroseconds = 14;  // mostly to launch its two kernels
+      constexpr double kStepwiseMicroseconds = 16;  // mostly to launch its two kernels
       persistent = tiling && tiling->step_microseconds() <= kStepwiseMicroseconds && !is_small_step(x, hidden_size);
     } else {
       // Rearranging the matrix takes as long as a few steps, and pays while it fits the cache.

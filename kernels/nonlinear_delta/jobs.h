@@ -69,21 +69,28 @@ struct DeltaTiling {
   static constexpr int kMostSequences = 8;  // in a tile: the n of the tensor cores' product
   static constexpr int kBlockWarps = 8, kPieceBytes = 64, kBandRows = 16;
 
-  // A block holds `bands` bands of rows; each of its warps holds `pieces` pieces of their columns, in 8 bands pieces
-  // registers a thread.
+  // A block holds `bands` bands of rows, and each of its warps `pieces` pieces of their columns.
   struct Shape {
     int pieces, bands;
+    int shared_bands;     // these are in shared memory; each of the others takes 8 pieces registers a thread
     int tiles_at_once;    // with two, one is worked on while the other's message travels
     double microseconds;  // of a round, on an H100 in 16 bits
 
     // A block has a thread for every 16 bytes of a round's four streams.
     [[nodiscard]] constexpr bool takes(int value_bytes) const { return value_bytes <= 4 && bands * value_bytes <= 8; }
+
+    // At most: for the partial sums, the streams and the matrix.
+    [[nodiscard]] constexpr int shared_bytes(int value_bytes) const {
+      return bands * (10 + 5 * value_bytes) * 1024 + shared_bands * kBandRows * kBlockWarps * pieces * kPieceBytes;
+    }
   };
 
   // The shapes that are compiled.
-  static constexpr Shape kShapes[] = {{1, 2, 1, 0.85}, {1, 4, 1, 1.05}, {2, 2, 1, 0.95}, {2, 4, 1, 1.15},
-                                      {4, 2, 1, 1.2},  {4, 4, 1, 1.35}, {6, 2, 1, 1.3},  {6, 3, 1, 1.45},
-                                      {8, 2, 1, 1.5},  {8, 2, 2, 2.55}};
+  static constexpr Shape kShapes[] = {{1, 2, 0, 1, 0.85}, {1, 4, 0, 1, 1.05}, {1, 4, 0, 2, 1.6},  {2, 2, 0, 1, 0.95},
+                                      {2, 4, 0, 1, 1.2},  {2, 4, 0, 2, 1.9},  {4, 2, 0, 1, 1.2},  {4, 4, 0, 1, 1.35},
+                                      {4, 4, 1, 2, 2.15}, {6, 2, 0, 1, 1.3},  {6, 3, 0, 1, 1.45}, {6, 3, 2, 2, 2.25},
+                                      {8, 2, 0, 1, 1.5},  {8, 2, 1, 2, 2.2},  {8, 3, 2, 2, 2.6},  {12, 2, 1, 1, 1.85},
+                                      {16, 2, 1, 1, 2.7}};
 
   int shape = 0;  // an index into kShapes
   int message_pieces = 0;
@@ -95,7 +102,7 @@ struct DeltaTiling {
   [[nodiscard]] int64_t mailbox_bytes() const;
 };
 
-// The quickest tiling; or nothing, if this GPU's registers cannot hold a matrix of that size and type.
+// The quickest tiling; or nothing, if this GPU cannot hold a matrix of that size and type on chip.
 std::optional<DeltaTiling> tile_delta(DType dtype, int64_t sequences, int64_t channels, const GpuLimits& gpu);
 
 // All rounds in one launch, for all types but float64. CUDA only.

@@ -57,12 +57,18 @@ class Mailbox {
     if (to_ != nullptr) ptx::store_relaxed(to_ + slot(round), {(word.x & ~1U) | (tag(round) & 1), word.y});
   }
 
-  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> receive(int round) const {
+  // A first look at a message, which may not have arrived yet. The caller must have received the one before.
+  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> peek(int round) const {
     const uint2* from = ptx::opaque(from_ + slot(round));
     Array<uint4, kPieces> pieces;
     ELMAN_UNROLL
     for (int i = 0; i < kPieces; ++i) pieces[i] = ptx::load_relaxed(from + i * kPieceWords);
+    return pieces;
+  }
 
+  // Completes what peek() gave.
+  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> receive(int round, Array<uint4, kPieces> pieces) const {
+    const uint2* from = ptx::opaque(from_ + slot(round));
     for (unsigned polls = 0;; ++polls) {
       Array<std::uint32_t, kPieces> stale;  // in the lowest bit
       std::uint32_t any = 0;

@@ -1,4 +1,4 @@
-// E63 in one launch, with the matrix in registers. In each round a block
+// E63 in one launch, with the matrix on chip. In each round a block
 //
 //   1. receives a tile's whole message, each warp its own columns (mailbox.cuh),
 //   2. multiplies on the tensor cores, and adds the warps' partial sums (product.cuh),
@@ -30,7 +30,8 @@ class TileWork {
   static constexpr int kPieces = DeltaTiling::kShapes[kShape].pieces, kBands = DeltaTiling::kShapes[kShape].bands;
   static constexpr int kTiles = DeltaTiling::kShapes[kShape].tiles_at_once, kRoundsAhead = kTurnsAhead / kTiles;
 
-  using Matrix = Weights<T, kPieces, kBands>;
+  using Matrix = Weights<T, kPieces, kBands, DeltaTiling::kShapes[kShape].shared_bands>;
+  using Message = Array<uint4, kPieces>;
   using Sums = PartialSums<kBands>;
   using Mover = StreamPorter<T, kBands>;
 
@@ -62,8 +63,9 @@ class TileWork {
     marks_ = Path(sweep_.walk, sequence_).marks(marked_);
   }
 
-  // Called by the whole block, with other `sums` than in the turn before.
-  ELMAN_DEVICE void take_turn(int round, const Matrix& matrix, Sums& sums) {
+  // A turn is prepare(), multiply() and advance(). The whole block calls them, with other `sums` than in the turn
+  // before.
+  ELMAN_DEVICE void prepare(int round) {
     request(round + kRoundsAhead);
     if (advances()) {
       const T* const stage = shared_.inputs[round & (Shared::kStages - 1)];
@@ -73,11 +75,17 @@ class TileWork {
       pass_.prepare(inputs, marks_, Pass::step_of(sweep_, round) - marked_);
     }
     ptx::await_copies<kTurnsAhead - 1>();
+  }
 
+  [[nodiscard]] ELMAN_DEVICE Message peek(int round) const { return mailbox_.peek(round - 1); }
+
+  ELMAN_DEVICE void multiply(int round, const Message& peeked, const Matrix& matrix, Sums& sums) const {
     const bool receives = round > 0 && (kTiles == 1 || !empty_);
-    sums.put(put_at_, receives ? matrix.times(mailbox_.receive(round - 1)) : Array<float4, kBands>{});
-    __syncthreads();
+    sums.put(put_at_, receives ? matrix.times(mailbox_.receive(round - 1, peeked)) : Array<float4, kBands>{});
+  }
 
+  ELMAN_DEVICE void advance(int round, const Sums& sums) {
+    __syncthreads();
     if (advances()) {
       mailbox_.send(round, pass_.advance(sums.template total<V>(total_at_)));
       const auto outputs = pass_.finish();
@@ -134,7 +142,30 @@ struct BlockMemory {
   typename Work::Shared tiles[Work::kTiles];
 };
 
-// Takes tiles through all rounds, turn about.
+template <class Work>
+ELMAN_DEVICE void take_turns(int round, const typename Work::Matrix& matrix, BlockMemory<Work>& shared,
+                             typename Work::Message& /*peeked*/, Work& tile) {
+  tile.prepare(round);
+  tile.multiply(round, tile.peek(round), matrix, shared.sums[round & 1]);
+  tile.advance(round, shared.sums[round & 1]);
+}
+
+// Each tile's message is fetched while the other advances.
+template <class Work>
+ELMAN_DEVICE void take_turns(int round, const typename Work::Matrix& matrix, BlockMemory<Work>& shared,
+                             typename Work::Message& peeked, Work& first, Work& second) {
+  first.prepare(round);
+  first.multiply(round, peeked, matrix, shared.sums[0]);
+  peeked = second.peek(round);
+  first.advance(round, shared.sums[0]);
+
+  second.prepare(round);
+  second.multiply(round, peeked, matrix, shared.sums[1]);
+  peeked = first.peek(round + 1);
+  second.advance(round, shared.sums[1]);
+}
+
+// Takes tiles through all rounds.
 template <class Work, class... Works>
 ELMAN_DEVICE void play(int steps, const typename Work::Matrix& matrix, BlockMemory<Work>& shared, Works... tiles) {
   ELMAN_KEEP_LOOP
@@ -142,12 +173,12 @@ ELMAN_DEVICE void play(int steps, const typename Work::Matrix& matrix, BlockMemo
   ptx::await_copies<kTurnsAhead - 1>();
   __syncthreads();
 
+  typename Work::Message peeked{};
   for (int round = 0; round <= steps;) {
     (tiles.look_up_marks(round), ...);
     ELMAN_KEEP_LOOP
     for (const int stop = min(round + kMarkedRounds, steps + 1); round < stop; ++round) {
-      int turn = round * Work::kTiles;
-      (tiles.take_turn(round, matrix, shared.sums[turn++ & 1]), ...);
+      take_turns(round, matrix, shared, peeked, tiles...);
     }
   }
   __syncthreads();
@@ -159,7 +190,7 @@ __global__ void __launch_bounds__(kBlockWarps* kWarpSize, 1)
     persistent_kernel(const __grid_constant__ DeltaPersistent job, const __grid_constant__ typename Pass::Io io) {
   using Work = TileWork<Pass, kShape>;
   BlockMemory<Work>& shared = *shared_memory<BlockMemory<Work>>();
-  const typename Work::Matrix matrix(job, Work::first_row());
+  const typename Work::Matrix matrix(job, Work::first_row(), reinterpret_cast<uint4*>(&shared + 1));
   const int steps = static_cast<int>(job.sweep.walk.steps);
   for (auto& tile : shared.tiles) tile.clear();
 
@@ -180,10 +211,12 @@ Status launch_shape(const DeltaPersistent& job, const Context& context) {
   } else {
     if constexpr (DeltaTiling::kShapes[kShape].takes(sizeof(typename Pass::Stored))) {
       using Work = TileWork<Pass, kShape>;
+      constexpr int kSharedBytes = sizeof(BlockMemory<Work>) + Work::Matrix::kSharedBytes;
+      static_assert(kSharedBytes <= DeltaTiling::kShapes[kShape].shared_bytes(sizeof(typename Pass::Stored)));
       if (job.tiling.shape == kShape) {
         const Launch shape{.blocks = dim3(job.tiling.group_blocks, job.tiling.groups),
                            .threads = dim3(kBlockWarps * kWarpSize),
-                           .shared_bytes = sizeof(BlockMemory<Work>),
+                           .shared_bytes = kSharedBytes,
                            .cooperative = true};
         return launch(persistent_kernel<Pass, kShape>, shape, context, job, Pass::streams(job.sweep));
       }

@@ -1,4 +1,4 @@
-// A block's rows of the matrix times a tile's message, with the matrix in registers and its columns split over warps.
+// A block's rows of the matrix times a tile's message, with the matrix on chip and its columns split over warps.
 #pragma once
 
 #include "nonlinear_delta/mailbox.cuh"
@@ -16,13 +16,17 @@ struct Split {
       : high(bits & mask), low(bits_as<std::uint32_t>(bits_as<float>(bits) - bits_as<float>(high))) {}
 };
 
-// A warp's share of the block's rows, as A operands of the tensor cores.
+// A warp's share of the block's rows, as A operands of the tensor cores: in registers, but for the last kSharedBands.
 //
 // A product does not care how its rows and columns are numbered. So a lane's columns are the adjacent ones that it
 // receives, and its rows g and g + 8 are the matrix's rows 2g and 2g + 1, which one thread then advances.
-template <class T, int kPieces, int kBands>
+template <class T, int kPieces, int kBands, int kSharedBands>
 class Weights {
+  static constexpr int kRegisterBands = kBands - kSharedBands, kThreads = kBlockWarps * kWarpSize;
+
  public:
+  static constexpr int kSharedBytes = kSharedBands * 2 * kPieces * kThreads * sizeof(uint4);
+
   // Where a lane starts to read a message. A warp whose share would pass the end reads the last pieces instead, and has
   // zeros for the columns that belong to others.
   ELMAN_DEVICE static Place first_place(const DeltaTiling& tiling) {
@@ -31,7 +35,7 @@ class Weights {
     return {lane / 4, piece * kPieceColumns<T> + lane % 4 * (kPieceColumns<T> / 4)};
   }
 
-  ELMAN_DEVICE Weights(const DeltaPersistent& job, int first_row) {
+  ELMAN_DEVICE Weights(const DeltaPersistent& job, int first_row, uint4* shared) : shared_(shared + threadIdx.x) {
     const int warp = static_cast<int>(threadIdx.x) / kWarpSize, lane = static_cast<int>(threadIdx.x) % kWarpSize;
     const int size = static_cast<int>(job.sweep.channels), pitch = static_cast<int>(round_up(size, 8));
     const auto columns = [&](int row, int column) {
@@ -45,8 +49,8 @@ class Weights {
         const int row = first_row + band * kBandRows + lane / 4 * 2;
         const int column = first_place(job.tiling).column + piece * kPieceColumns<T>;
         const uint4 even = columns(row, column), odd = columns(row + 1, column);
-        operands_[band][piece][0] = {even.x, odd.x, even.y, odd.y};
-        operands_[band][piece][1] = {even.z, odd.z, even.w, odd.w};
+        operand(*this, band, 2 * piece) = {even.x, odd.x, even.y, odd.y};
+        operand(*this, band, 2 * piece + 1) = {even.z, odd.z, even.w, odd.w};
       }
     }
   }
@@ -81,6 +85,12 @@ class Weights {
   }
 
  private:
+  template <class Self>
+  ELMAN_DEVICE static auto& operand(Self& self, int band, int i) {
+    return band < kRegisterBands ? self.operands_[band][i]
+                                 : self.shared_[((band - kRegisterBands) * 2 * kPieces + i) * kThreads];
+  }
+
   template <class Multiply>
   ELMAN_DEVICE void for_each_operand(const Array<uint4, kPieces>& message, const Multiply& multiply) const {
     ELMAN_UNROLL
@@ -88,11 +98,12 @@ class Weights {
       const uint4 piece = message[i / 2];
       const uint2 values = i % 2 == 0 ? uint2{piece.x, piece.y} : uint2{piece.z, piece.w};
       ELMAN_UNROLL
-      for (int band = 0; band < kBands; ++band) multiply(band, operands_[band][i / 2][i % 2], values);
+      for (int band = 0; band < kBands; ++band) multiply(band, operand(*this, band, i), values);
     }
   }
 
-  uint4 operands_[kBands][kPieces][2];
+  uint4 operands_[kRegisterBands][2 * kPieces];
+  uint4* shared_;  // a thread reads only what it wrote
 };
 
 // Adds the warps' products through shared memory. The first kThreads threads each get two rows of one sequence.

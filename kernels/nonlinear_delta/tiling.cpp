@@ -24,9 +24,8 @@ std::optional<DeltaTiling> tile_as(int shape, DType dtype, int64_t sequences, in
   const int64_t pieces = ceil_div(std::max<int64_t>(channels, 1), piece_columns);
   const int64_t blocks = ceil_div(pieces * piece_columns, int64_t{chosen.bands} * DeltaTiling::kBandRows);
   const bool fits = chosen.pieces <= pieces && pieces <= int64_t{chosen.pieces} * DeltaTiling::kBlockWarps;
-  if (!chosen.takes(size_of(dtype)) || !fits || blocks > gpu.multiprocessors) {
-    return std::nullopt;
-  }
+  const bool has_room = blocks <= gpu.multiprocessors && chosen.shared_bytes(size_of(dtype)) <= gpu.shared_bytes;
+  if (!chosen.takes(size_of(dtype)) || !fits || !has_room) return std::nullopt;
 
   const int64_t most_groups = gpu.multiprocessors / blocks;
   // Every block reads its tile's whole message in every round, so tiles are as thin as the same waves allow.

@@ -105,7 +105,9 @@ TYPED_TEST(Persistent, RepeatsItselfAndAgreesWithTheCpu) {
   constexpr int kLaunches = 3400;  // of each type
   const OtherWork other;
   for (int launches = 0; launches < kLaunches && !this->HasFailure();) {
-    const int64_t sequences = this->size_up_to(300), channels = this->size_up_to(4096 / sizeof(TypeParam));
+    const bool widest = this->random_() % 12 == 0;  // seldom, since the CPU takes long over them
+    const int64_t sequences = this->size_up_to(widest ? 40 : 300);
+    const int64_t channels = (widest ? 4096 / sizeof(TypeParam) : 0) + this->size_up_to(4096 / sizeof(TypeParam));
     const Context gpu = this->some_gpu();
     const auto tiling = tile_delta(this->kType, sequences, channels, gpu.gpu);
     if (!tiling) continue;

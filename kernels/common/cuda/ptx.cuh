@@ -78,6 +78,26 @@ ELMAN_DEVICE void store_relaxed(uint2* to, uint2 word) {
                : "memory");
 }
 
+// One relaxed atomic access of 128 bits.
+ELMAN_DEVICE uint4 load_relaxed(const uint4* from) {
+  uint4 word;
+  asm volatile(
+      "{.reg .b128 w; .reg .b64 a, b; ld.relaxed.gpu.global.b128 w, [%4];"
+      " mov.b128 {a, b}, w; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b;}"
+      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+      : "l"(from)
+      : "memory");
+  return word;
+}
+
+ELMAN_DEVICE void store_relaxed(uint4* to, uint4 word) {
+  asm volatile(
+      "{.reg .b128 w; .reg .b64 a, b; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4};"
+      " mov.b128 w, {a, b}; st.relaxed.gpu.global.b128 [%0], w;}" ::"l"(to),
+      "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w)
+      : "memory");
+}
+
 // a | (b ^ c), as the single instruction that the compiler does not always find.
 ELMAN_DEVICE uint32_t or_xor(uint32_t a, uint32_t b, uint32_t c) {
   asm("lop3.b32 %0, %0, %1, %2, 0xF6;" : "+r"(a) : "r"(b), "r"(c));
@@ -108,17 +128,27 @@ ELMAN_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts a copy of 16 aligned bytes from global to shared memory.
-ELMAN_DEVICE void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+// Starts a copy of 16 aligned bytes from global to shared memory. `wanted` saves a branch, inside which the compiler
+// would work out the addresses anew.
+ELMAN_DEVICE void copy_async(void* to, const void* from, bool wanted = true) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global.L2::128B [%1], [%2], 16;}" ::"r"(int{wanted}),
+      "r"(shared_address(to)), "l"(from)
+      : "memory");
 }
 
-// The same for 4 bytes.
+// The whole copy, the other way. It reads `from` in any case.
+ELMAN_DEVICE void copy_out(void* to, const void* from, bool wanted = true) {
+  const uint4 words = *static_cast<const uint4*>(from);
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}" ::"r"(int{wanted}),
+               "l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
+}
+
+// Starts a copy of 4 bytes from global to shared memory.
 ELMAN_DEVICE void copy_word_async(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
-
-ELMAN_DEVICE void copy_out(void* to, const void* from) { *static_cast<uint4*>(to) = *static_cast<const uint4*>(from); }
 
 ELMAN_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

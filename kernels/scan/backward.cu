@@ -1,4 +1,4 @@
-#include "scan/kernel.cuh"
+#include "scan/launch.cuh"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {

@@ -14,12 +14,13 @@ inline constexpr int kScanChunk = Marks::kSteps, kMostScanInputs = 3;
 // How the GPU divides the work. A warp takes one column, which is 32 channels of one sequence, a chunk at a time.
 struct ScanPlan {
   static constexpr int kColumnChannels = 32;
+  static constexpr int kMostRelaySegments = 32, kRingTurns = 4 * kMostRelaySegments;
 
   int block_columns = 1;
   int slices = 1;    // warps of a block that share a column
   int segments = 1;  // blocks that share a column
   // They take turns, all at once on the GPU; or else they read the inputs twice. For a float state and one block
-  // column.
+  // column. A block then has one more warp than slices.
   bool relays = false;
 };
 
@@ -51,14 +52,16 @@ struct Scan {
   void* relay = nullptr;  // scratch of relay_bytes()
   static constexpr int kSummaryRows = 4;
 
-  [[nodiscard]] ELMAN_HOST_DEVICE int chunks() const { return static_cast<int>(ceil_div(walk.steps, kScanChunk)); }
+  [[nodiscard]] ELMAN_HOST_DEVICE int chunks() const {
+    return static_cast<int>(static_cast<std::uint64_t>(walk.steps + kScanChunk - 1) / kScanChunk);  // just a shift
+  }
   [[nodiscard]] ELMAN_HOST_DEVICE int64_t columns() const {
     return walk.sequences * ceil_div(channels, ScanPlan::kColumnChannels);
   }
   [[nodiscard]] int64_t parts() const { return int64_t{plan.slices} * plan.segments; }
   [[nodiscard]] int64_t relay_bytes() const {
     constexpr int64_t kSpanBytes = 16 * ScanPlan::kColumnChannels;
-    return plan.relays ? columns() * ceil_div(chunks(), parts()) * plan.segments * kSpanBytes : 0;
+    return plan.relays ? columns() * ScanPlan::kRingTurns * kSpanBytes : 0;
   }
   [[nodiscard]] int64_t summary_rows() const {
     return plan.segments > 1 && !plan.relays ? kSummaryRows * (plan.segments + parts()) : 0;

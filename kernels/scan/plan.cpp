@@ -1,17 +1,37 @@
 // The thresholds here are where the times crossed on an H100.
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "scan/jobs.h"
 
 namespace elman::kernels {
 namespace {
 
-// Shared memory for two stages of every stream, and for the spans that slices exchange.
-int64_t shared_bytes_of_warp(const Scan& job) {
+// Shared memory for two stages of every stream, and for the spans that slices exchange. To relay, a warp also parks
+// what it has absorbed.
+int64_t shared_bytes_of_warp(const Scan& job, bool relays) {
   const int64_t inputs = std::ranges::count_if(job.inputs, [](const View& view) { return static_cast<bool>(view); });
-  const int64_t step_bytes = size_of(job.first_dtype) + (inputs - 1 + (job.backward ? 1 : 0)) * size_of(job.dtype);
-  return int64_t{2} * ScanPlan::kColumnChannels * (kScanChunk * step_bytes + int64_t{4} * state_size_of(job.dtype));
+  const int64_t streamed = size_of(job.first_dtype) + (inputs - 1 + (job.backward ? 1 : 0)) * size_of(job.dtype);
+  const int64_t parked = relays ? (2 + (job.backward ? inputs : 0)) * state_size_of(job.dtype) : 0;
+  const int64_t span = int64_t{Scan::kSummaryRows} * state_size_of(job.dtype);
+  return ScanPlan::kColumnChannels * (kScanChunk * (2 * streamed + parked) + 2 * span);
+}
+
+// One block on each multiprocessor; or nothing, if too few of them would have work.
+std::optional<ScanPlan> plan_relay(const Scan& job, const GpuLimits& gpu) {
+  constexpr int64_t kFewestSlices = 4, kCourierBytes = 512;
+  const int64_t segments = std::min<int64_t>(gpu.multiprocessors / job.columns(), ScanPlan::kMostRelaySegments);
+  const int64_t most_slices =
+      std::min<int64_t>((gpu.shared_bytes - kCourierBytes) / shared_bytes_of_warp(job, /*relays=*/true),
+                        most_scan_warps(sizeof(float)) - 1);
+  const bool busy = segments > 1 && 3 * segments * job.columns() >= int64_t{2} * gpu.multiprocessors;
+  if (state_size_of(job.dtype) != sizeof(float) || most_slices < kFewestSlices || !busy) return std::nullopt;
+
+  const int64_t rounds = ceil_div(job.chunks(), segments * most_slices);
+  return ScanPlan{.slices = static_cast<int>(ceil_div(job.chunks(), segments * rounds)),
+                  .segments = static_cast<int>(segments),
+                  .relays = true};
 }
 
 // A multiprocessor's four schedulers should get the same number of warps.
@@ -27,25 +47,19 @@ bool wants_parallel_scan(int64_t steps, int64_t columns, const GpuLimits& gpu) {
 
 ScanPlan plan_scan(const Scan& job, bool parallel, const GpuLimits& gpu) {
   const int64_t columns = job.columns();
-  const int64_t warps =
-      clamp(gpu.shared_bytes * 15 / 16 / shared_bytes_of_warp(job), 1, most_scan_warps(state_size_of(job.dtype)));
+  const int64_t warps = clamp(gpu.shared_bytes * 15 / 16 / shared_bytes_of_warp(job, /*relays=*/false), 1,
+                              most_scan_warps(state_size_of(job.dtype)));
   const auto plan = [](int64_t block_columns, int64_t slices, int64_t segments) {
     return ScanPlan{static_cast<int>(block_columns), static_cast<int>(slices), static_cast<int>(segments)};
   };
   if (!parallel) return plan(clamp(columns / gpu.multiprocessors, 1, std::min<int64_t>(4, warps)), 1, 1);
 
-  // Reading the inputs twice pays where one block for each column would keep too few bytes in flight, for long.
+  // Several blocks for each column pay where one would keep too few bytes in flight, for long.
   constexpr int64_t kFewestRounds = 4;
   const int64_t idle_below = gpu.multiprocessors * (size_of(job.dtype) == 2 ? 3 : 2) / 5;
   if (columns < idle_below && job.chunks() >= 2 * kFewestRounds * warps) {
+    if (const std::optional<ScanPlan> relayed = plan_relay(job, gpu)) return *relayed;
     const int64_t block_warps = power_of_two_up_to(columns > 1 ? warps / 2 : warps);
-    // Each block reads all the others' spans in each round, so there must be few.
-    const int64_t turns = gpu.multiprocessors * (warps / block_warps) / columns;
-    if (state_size_of(job.dtype) == 4 && turns <= 4 * block_warps && turns > 1) {
-      ScanPlan relayed = plan(1, block_warps, std::min(turns, job.chunks() / block_warps));
-      relayed.relays = true;
-      return relayed;
-    }
     const int64_t block_columns = power_of_two_up_to(std::min({columns, block_warps, int64_t{4}}));
     const int64_t slices = block_warps / block_columns;
     const int64_t room = gpu.multiprocessors * (warps / block_warps) / ceil_div(columns, block_columns);

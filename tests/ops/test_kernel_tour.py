@@ -44,6 +44,11 @@ def test_scan_in_segments(case, hidden):
     case.check_long(case.draw(Sizes(T=4099, B=1, I=8, H=hidden), "state_masks", slow=True))
 
 
+@each_gpu_case([E61], [BF16], algorithms="auto")
+def test_scan_that_relays_for_several_rounds(case):
+    case.check_long(case.draw(Sizes(T=2100, B=2, I=8, H=1000), "state_masks", slow=True))
+
+
 @each_gpu_case([E63], ALL_TYPES)
 def test_e63(case):
     case.check(case.draw(ODD._replace(T=9), "state_masks_reverse"))
@@ -55,8 +60,13 @@ def test_e63(case):
     algorithms="auto",
     sizes=[
         *(Sizes(T=4, B=9, H=H) for H in (256, 500, 701, 1024, 1530, 2048)),
+        Sizes(T=4, B=2, H=2100),
+        Sizes(T=4, B=2, H=3100),
+        Sizes(T=4, B=150, H=500),
+        Sizes(T=4, B=75, H=1000),
         Sizes(T=4, B=75, H=1030),
         Sizes(T=4, B=31, H=2048),
+        Sizes(T=4, B=45, H=2048),
     ],
 )
 def test_e63_widths(case, sizes):

@@ -6,6 +6,7 @@ import torch
 from .cells import (
     CELLS,
     E61,
+    E61_RECURRENCE,
     E63,
     E63_RECURRENCE,
     E63M_RECURRENCE,
@@ -115,6 +116,12 @@ def test_scan_whose_blocks_take_turns(case, sizes):
     assert_identical(case.run(problem), case.run(problem))
 
 
+@each_gpu_case([E61_RECURRENCE, PRECISE_DECAY_SCAN], [BF16], algorithms="auto", hidden=[128, 520])
+def test_scan_whose_blocks_reuse_their_relay_places(case, hidden):
+    for mode in ("state", "state_masks_reverse"):
+        case.check_long(case.draw(Sizes(T=70001, B=1, H=hidden), mode, slow=True, device="cuda"))
+
+
 @each_case(RECURRENCES)
 def test_more_steps_than_a_grid_dimension_holds(case):
     if case.algorithm == "stepwise" and case.dtype != FP32:
@@ -145,11 +152,11 @@ def test_e63_of_so_few_sequences_that_threads_share_the_matrix(case, sizes):
 
 
 # Each width of the persistent kernel ends at one of these.
-E63_EDGES = [256, 512, 768, 1024, 1536]
+E63_EDGES = [256, 512, 768, 1024, 1536, 2048, 3072]
 
 
 @each_gpu_case(
-    [E63_RECURRENCE], [BF16, FP16], hidden=[8, 255, 500, 2047, 2048, *E63_EDGES, *(H + 1 for H in E63_EDGES)]
+    [E63_RECURRENCE], [BF16, FP16], hidden=[8, 255, 500, 2047, 4096, *E63_EDGES, *(H + 1 for H in E63_EDGES)]
 )
 def test_e63_widths(case, hidden):
     sizes = Sizes(T=11, B=9, H=hidden)
@@ -157,14 +164,16 @@ def test_e63_widths(case, hidden):
     check_both_ways(case, sizes, device="cuda")
 
 
-@each_gpu_case([E63_RECURRENCE], [BF16], batch=[1, 7, 8, 17, 100, 256, 1100], hidden=[64, 500, 1024, 1536, 2048])
+@each_gpu_case([E63_RECURRENCE], [BF16], batch=[1, 7, 8, 17, 100, 256, 1100], hidden=[64, 250, 500, 1024, 1536, 2048])
 def test_e63_tiles_and_waves(case, batch, hidden):
     sizes = Sizes(T=7, B=batch, H=hidden)
     skip_unless_weights_fit(case, sizes)
     check_both_ways(case, sizes, device="cuda")
 
 
-@each_gpu_case([E63_RECURRENCE], [FP32], batch=[1, 9, 70], hidden=[8, 128, 129, 256, 380, 500, 513, 769, 1024])
+@each_gpu_case(
+    [E63_RECURRENCE], [FP32], batch=[1, 9, 70], hidden=[8, 128, 129, 256, 380, 500, 513, 769, 1024, 1025, 2048]
+)
 def test_e63_tiles_in_float32(case, batch, hidden):
     sizes = Sizes(T=19, B=batch, H=hidden)
     skip_unless_weights_fit(case, sizes)

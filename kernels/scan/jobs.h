@@ -14,6 +14,7 @@ inline constexpr int kScanChunk = Marks::kSteps, kMostScanInputs = 3;
 // How the GPU divides the work. A warp takes one column, which is 32 channels of one sequence, a chunk at a time.
 struct ScanPlan {
   static constexpr int kColumnChannels = 32;
+  // A block that relays reads every other's span in every round, so there must be few.
   static constexpr int kMostRelaySegments = 32, kRingTurns = 4 * kMostRelaySegments;
 
   int block_columns = 1;

@@ -100,6 +100,8 @@ __global__ void __launch_bounds__(kMostWarps<Sweep>* kWarpSize, 1)
     scan_kernel(const __grid_constant__ Scan job, const __grid_constant__ Routes<Sweep> routes) {
   using Run = typename Sweep::Run;
   constexpr bool kSummarise = kStage == Stage::kSummarise;
+  // Backward moves so much that memory serves it better when it asks for a tile only once it has absorbed the last.
+  constexpr bool kAsksEarly = kSummarise || !Sweep::kBackward;
   const Slices<Sweep> slices;
 
   // A spare column in the last block only keeps the barriers company.
@@ -122,14 +124,18 @@ __global__ void __launch_bounds__(kMostWarps<Sweep>* kWarpSize, 1)
     const typename Sweep::Heading heading = next;
     // Neighbouring columns share lines and pages of memory, and would drift apart.
     if (blockDim.z > 1) __syncthreads();
-    next = worker.request(round + 1, visit, round + 1 < rounds && visit <= routes.last_chunk);
+    const auto request = [&] {
+      next = worker.request(round + 1, visit, round + 1 < rounds && visit <= routes.last_chunk);
+    };
+    if (kAsksEarly || round < 0) request();
     if (round < 0) {
       if (!kSummarise && in_runs) carry = slices.carry_to_run(carry, worker.wide(job.summaries));
       continue;
     }
 
     typename Sweep::Absorbed steps;
-    const Run span = worker.absorb(round, heading, steps);
+    const Run span = worker.template absorb<kAsksEarly ? 1 : 0>(round, heading, steps);
+    if (!kAsksEarly) request();
     if (kSummarise) {
       total = span.then(total);
       continue;

@@ -13,8 +13,7 @@
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-// Something that whole warps tell others once a round. Those who wait may be a round behind, and do not hold up
-// anybody.
+// What whole warps tell others once a round. Unlike at a barrier, those who wait do not wait for each other.
 class Signal {
  public:
   ELMAN_DEVICE void set_up(int senders) {
@@ -123,7 +122,7 @@ __global__ void __launch_bounds__(most_scan_warps(sizeof(float)) * kWarpSize, 1)
     next = request(round + 1);
     typename Sweep::Absorbed steps{};
     if (round < rounds) {
-      desk.spans[round & 1][threadIdx.x] = StoredSpan<Run>::of(worker.absorb(round, heading, steps));
+      desk.spans[round & 1][threadIdx.x] = StoredSpan<Run>::of(worker.template absorb<1>(round, heading, steps));
       shared.absorbed.send(round);
     }
     desk.exchange(steps);

@@ -54,7 +54,9 @@ class Worker : public Sweep {
 
   // Starts to load a round's tile. A visit that is not `wanted` gets chunk -1, which is idle.
   ELMAN_DEVICE Heading request(int round, int visit, bool wanted) const {
-    Heading heading{.chunk = -1, .marks = Marks::all_idle()};
+    Heading heading{};
+    heading.chunk = -1;
+    heading.marks = Marks::all_idle();
     __syncwarp();
     if (wanted) {
       heading = this->heading(visit);
@@ -64,9 +66,10 @@ class Worker : public Sweep {
     return heading;
   }
 
-  // The next round must have been requested.
+  // Waits for the round's tile, though not for the kLater that were requested since.
+  template <int kLater>
   ELMAN_DEVICE Run absorb(int round, const Heading& heading, Absorbed& steps) const {
-    ptx::await_copies<1>();
+    ptx::await_copies<kLater>();
     __syncwarp();
     const Tile<Sweep>& tile = tiles_[round & 1];
     return heading.marks.any() ? Sweep::absorb(heading, heading.marks, tile, steps)

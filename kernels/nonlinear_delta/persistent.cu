@@ -79,9 +79,11 @@ class TileWork {
 
   [[nodiscard]] ELMAN_DEVICE Message peek(int round) const { return mailbox_.peek(round - 1); }
 
-  ELMAN_DEVICE void multiply(int round, const Message& peeked, const Matrix& matrix, Sums& sums) const {
+  // first_look() gives what peek() gave.
+  template <class Look>
+  ELMAN_DEVICE void multiply(int round, const Look& first_look, const Matrix& matrix, Sums& sums) const {
     const bool receives = round > 0 && (kTiles == 1 || !empty_);
-    sums.put(put_at_, receives ? matrix.times(mailbox_.receive(round - 1, peeked)) : Array<float4, kBands>{});
+    sums.put(put_at_, receives ? matrix.times(mailbox_.receive(round - 1, first_look())) : Array<float4, kBands>{});
   }
 
   ELMAN_DEVICE void advance(int round, const Sums& sums) {
@@ -146,7 +148,7 @@ template <class Work>
 ELMAN_DEVICE void take_turns(int round, const typename Work::Matrix& matrix, BlockMemory<Work>& shared,
                              typename Work::Message& /*peeked*/, Work& tile) {
   tile.prepare(round);
-  tile.multiply(round, tile.peek(round), matrix, shared.sums[round & 1]);
+  tile.multiply(round, [&] { return tile.peek(round); }, matrix, shared.sums[round & 1]);
   tile.advance(round, shared.sums[round & 1]);
 }
 
@@ -154,13 +156,14 @@ ELMAN_DEVICE void take_turns(int round, const typename Work::Matrix& matrix, Blo
 template <class Work>
 ELMAN_DEVICE void take_turns(int round, const typename Work::Matrix& matrix, BlockMemory<Work>& shared,
                              typename Work::Message& peeked, Work& first, Work& second) {
+  const auto first_look = [&] { return peeked; };
   first.prepare(round);
-  first.multiply(round, peeked, matrix, shared.sums[0]);
+  first.multiply(round, first_look, matrix, shared.sums[0]);
   peeked = second.peek(round);
   first.advance(round, shared.sums[0]);
 
   second.prepare(round);
-  second.multiply(round, peeked, matrix, shared.sums[1]);
+  second.multiply(round, first_look, matrix, shared.sums[1]);
   peeked = first.peek(round + 1);
   second.advance(round, shared.sums[1]);
 }

@@ -15,7 +15,7 @@ SUFFIXES = {".h", ".cpp", ".cuh", ".cu"}
 TOOLS = ["clang-format", "ruff", "mypy", "clang-tidy"]
 
 # What clang needs to parse a file as the compiler did. Warning, code generation and precompiled-header flags differ.
-SHARED_FLAGS = ("-D", "-I", "-isystem", "-std=", "-m")
+SHARED_FLAGS = ("-D", "-I", "-isystem", "-std=", "-march")
 
 
 def sources() -> list[Path]:
@@ -40,7 +40,7 @@ def clang_command(entry: dict[str, str]) -> list[str]:
         # The device pass parses host code too.
         toolkit = Path(compiler).resolve().parent.parent
         command += ["-xcuda", f"--cuda-path={toolkit}", "--cuda-device-only", "--cuda-gpu-arch=sm_90", "-nocudalib"]
-        command += ["-Wno-unknown-cuda-version"]
+        command += ["-Wno-unknown-cuda-version", "-isystem", f"{toolkit}/include/cccl"]
     return [*command, "-Wall", "-Wextra", "-c", entry["file"]]
 
 

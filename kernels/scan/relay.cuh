@@ -16,15 +16,12 @@ inline namespace ELMAN_TARGET {
 // What whole warps tell others once a round. Unlike at a barrier, those who wait do not wait for each other.
 class Signal {
  public:
-  ELMAN_DEVICE void set_up(int senders) {
-    for (auto& barrier : barriers_) init(&barrier, senders);
+  ELMAN_DEVICE void set_up(int sending_warps) {
+    for (auto& barrier : barriers_) init(&barrier, int64_t{sending_warps} * kWarpSize);
   }
 
-  ELMAN_DEVICE void send(int round) {
-    __syncwarp();
-    if (threadIdx.x == 0) static_cast<void>(barriers_[round & 1].arrive());
-  }
-
+  // Every lane arrives for itself: racecheck cannot follow one that speaks for its warp.
+  ELMAN_DEVICE void send(int round) { static_cast<void>(barriers_[round & 1].arrive()); }
   ELMAN_DEVICE void await(int round) const { barriers_[round & 1].wait_parity((round & 2) != 0); }
 
  private:

@@ -118,7 +118,7 @@ struct Projection : torch::autograd::Function<Projection> {
     const Tensors kept = context->get_saved_variables();
     const at::TensorList weights = at::TensorList(kept).slice(1);
     const Tensor& grad = grad_results[0];
-    Tensors grads{context->needs_input_grad(0) ? grad.matmul(at::cat(weights)) : Tensor()};
+    Tensors grads{context->needs_input_grad(0) ? linear_by_row(grad, at::cat(weights).t()) : Tensor()};
     std::vector<c10::SymInt> sizes;
     for (const Tensor& weight : weights) sizes.push_back(weight.sym_size(0));
     std::ranges::move(grad.flatten(0, 1).t().mm(kept[0].flatten(0, 1)).split_with_sizes_symint(sizes),

@@ -6,6 +6,8 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include <algorithm>
+
 #include "arguments.h"
 #include "dispatch.h"
 #include "projection/thin.h"
@@ -66,6 +68,17 @@ Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias)
 
 }  // namespace
 
+// On CPUs with AMX, oneDNN's 16-bit product fills a row's last 32 values from the next row, and multiplies those by
+// zero.
+Tensor linear_by_row(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const auto is_whole = [](const c10::SymInt& size) { return size.maybe_as_int().value_or(1) % 32 == 0; };
+  if (!x.is_cpu() || x.element_size() > 2 || std::ranges::all_of(weight.sym_sizes(), is_whole)) {
+    return at::linear(x, weight, or_none(bias));
+  }
+  const auto wide = [](const Tensor& tensor) { return tensor.defined() ? tensor.to(at::kFloat) : tensor; };
+  return at::linear(wide(x), wide(weight), or_none(wide(bias))).to(x.scalar_type());
+}
+
 Tensor project_thin(const Tensor& x, at::TensorList weights) {
   return call<project_thin>("elman::_project", x, weights);
 }
@@ -84,7 +97,7 @@ Tensors project(const Call& call, const Tensor& x, Tensors weights, Tensors shif
   shifts.resize(weights.size());
   Tensors projections;
   for (size_t i = 0; i < weights.size(); ++i) {
-    projections.push_back(in_memory_order(call, at::linear(input, weights[i], or_none(shifts[i]))));
+    projections.push_back(in_memory_order(call, linear_by_row(input, weights[i], shifts[i])));
   }
   return projections;
 }

@@ -2,7 +2,6 @@
 #include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/linear.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
@@ -12,6 +11,7 @@
 #include "arguments.h"
 #include "discretize.h"
 #include "dispatch.h"
+#include "projection.h"
 #include "scan/discretize.h"
 
 namespace elman::ops {
@@ -96,7 +96,7 @@ Result s5(const Tensor& u, const Tensor& Lambda, const Tensor& B, const Tensor& 
   const Tensor &keep = held[0], &leak = held[1], &gain = held[2];
 
   const Tensor into_state = as_pairs(per_step ? B.t() : B.t().mul(gain[0])).t();
-  Tensor added = as_complex(at::linear(input.to(operand), into_state.to(operand)).to(real), size);
+  Tensor added = as_complex(linear_by_row(input.to(operand), into_state.to(operand)).to(real), size);
   if (per_step) added = added.mul(gain);
 
   call.inputs = {in_memory_order(call, keep), in_memory_order(call, leak), in_memory_order(call, added)};
@@ -104,7 +104,7 @@ Result s5(const Tensor& u, const Tensor& Lambda, const Tensor& B, const Tensor& 
 
   const Tensors parts = at::view_as_real(C.resolve_conj()).unbind(-1);
   const Tensor from_state = at::stack({parts[0].mul(2), parts[1].mul(-2)}, -1).flatten(-2);
-  const Tensor read = at::linear(as_pairs(in_memory_order(call, states)).to(operand), from_state.to(operand));
+  const Tensor read = linear_by_row(as_pairs(in_memory_order(call, states)).to(operand), from_state.to(operand));
   const Tensor y = at::addcmul(read, input, D.to(operand)).to(u.scalar_type());
   return {in_memory_order(call, without_padding(call, y, arguments.steps())), h_n};
 }

@@ -107,8 +107,8 @@ def test_reset_at_the_first_step_discards_h0(case):
 
 
 @each_case(CELLS)
-def test_nan_stays_in_its_own_sequence(case):
-    sizes = Sizes(B=9)
+@pytest.mark.parametrize("sizes", [Sizes(B=9), Sizes(B=9, I=96, H=64, N=32)], ids=str)
+def test_nan_stays_in_its_own_sequence(case, sizes):
     second = (torch.arange(sizes.B) == 1).expand(sizes.T, -1)
     problem = case.draw(sizes)
     clean, poisoned = case.run(problem), case.run(poison(problem, case.cell.per_step, second))

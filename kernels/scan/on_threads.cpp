@@ -35,7 +35,7 @@ void sweep_packs(const Scan& job, int64_t begin, int64_t end) {
       const auto heading = lane.sweep.heading(visit);
       const int64_t step = int64_t{heading.chunk} * kScanChunk;
       const auto steps = static_cast<int>(clamp(job.walk.steps - step, 0, kScanChunk));
-      const ChunkPlace place{step, lane.sequence, lane.channels, steps};
+      const ChunkPlace place{step, lane.sequence, lane.channels, steps, Sweep::kBackward ? -kScanChunk : kScanChunk};
       const RowTile<Sweep> tile = windows.open(job, place);
       lane.carry = take_chunk(lane.sweep, heading, lane.carry, tile);
       windows.close(job, place);

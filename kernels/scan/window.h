@@ -10,23 +10,23 @@ inline namespace ELMAN_TARGET {
 struct ChunkPlace {
   int64_t first_step, sequence;
   Channels channels;
-  int steps;
+  int steps, to_next_chunk;  // the latter in steps too
 };
 
 // kScanChunk whole packs, `stride` values apart.
 template <class S, class V>
 struct Rows {
   S* first;
-  int64_t stride;
+  int64_t stride, to_next_chunk;
 
   ELMAN_DEVICE V operator[](int i) const { return widen<V>(read_whole<V::kWidth>(row(i))); }
   ELMAN_DEVICE void store(int i, const V& pack) const { write_whole(row(i), narrow<S>(pack)); }
 
  private:
-  // The packs beside this one come next, and the hardware does not follow so many rows at once.
+  // Fetches the next chunk's row into L2, since the hardware does not follow so many rows at once. The packs beside
+  // this one would be nearer, but may be another thread's.
   [[nodiscard]] ELMAN_DEVICE S* row(int i) const {
-    constexpr int kValuesAhead = 128 / sizeof(S);  // two cache lines
-    prefetch(first + i * stride + kValuesAhead);
+    __builtin_prefetch(first + i * stride + to_next_chunk, /*rw=*/0, /*locality=*/2);
     return first + i * stride;
   }
 };
@@ -36,8 +36,9 @@ template <class S, class V>
 class Window {
  public:
   [[gnu::noinline]] Rows<S, V> to_write(const View& view, const ChunkPlace& place) {
-    if (!fits(view, place)) return {copy_[0].item, V::kWidth};
-    return {view.at<S>(place.first_step, place.sequence, place.channels.first), view.step_stride};
+    if (!fits(view, place)) return {copy_[0].item, V::kWidth, 0};
+    return {view.at<S>(place.first_step, place.sequence, place.channels.first), view.step_stride,
+            place.to_next_chunk * view.step_stride};
   }
 
   [[gnu::noinline]] Rows<S, V> to_read(const View& view, const ChunkPlace& place) {

@@ -5,6 +5,7 @@ import pytest
 from .cells import (
     COMPLEX_SCAN,
     E61,
+    E61_RECURRENCE,
     E63,
     E63_RECURRENCE,
     E63M,
@@ -44,9 +45,10 @@ def test_scan_in_segments(case, hidden):
     case.check_long(case.draw(Sizes(T=4099, B=1, I=8, H=hidden), "state_masks", slow=True))
 
 
-@each_gpu_case([E61], [BF16], algorithms="auto")
+@each_gpu_case([E61_RECURRENCE], [BF16], algorithms="auto")
 def test_scan_that_relays_for_several_rounds(case):
-    case.check_long(case.draw(Sizes(T=2100, B=2, I=8, H=1000), "state_masks", slow=True))
+    """With no projection: at this shape, racecheck reports hazards inside cuBLAS's own kernels."""
+    case.check_long(case.draw(Sizes(T=2100, B=2, H=1000), "state_masks", slow=True))
 
 
 @each_gpu_case([E63], ALL_TYPES)

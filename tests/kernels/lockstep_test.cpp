@@ -29,23 +29,47 @@ void on_threads(int64_t count, int64_t /*grain*/, const Range& range) {
 
 class Lockstep : public testing::TestWithParam<ParallelFor> {};
 
-// Each item becomes a mix of all items of the round before, so one stale or skipped item changes them all.
+constexpr int kItems = 11, kRounds = 300;
+using Items = std::array<uint64_t, kItems>;
+
+struct Game {
+  std::array<Items, 2> sides{};
+  Items digests{};
+  bool operator==(const Game&) const = default;
+};
+
+// Each item becomes a mix of all items of the round before, so one stale or skipped item changes them all. So does a
+// stage that runs out of turn, or on another thread's player.
+struct Player {
+  Game& game;
+  Items salts{};
+
+  void prepare(int round, Part part) {
+    for (int64_t i = part.begin; i < part.end; ++i) salts[i] = game.digests[i] + round + i;
+  }
+  void exchange(int round, Part part) const {
+    const Items& last = game.sides[(round + 1) % 2];
+    const uint64_t mix = std::reduce(last.begin(), last.end()) * 3;
+    for (int64_t i = part.begin; i < part.end; ++i) game.sides[round % 2][i] = mix + salts[i];
+  }
+  void finish(int round, Part part) const {
+    for (int64_t i = part.begin; i < part.end; ++i) game.digests[i] = game.digests[i] * 5 + game.sides[round % 2][i];
+  }
+};
+
 TEST_P(Lockstep, EachRoundSeesTheWholeLastOne) {
-  constexpr int kItems = 11, kRounds = 300;
-  using Items = std::array<std::array<uint64_t, kItems>, 2>;
-  const auto player = [](Items& items) {
-    return [&items](int round, int64_t begin, int64_t end) {
-      const auto& last = items[(round + 1) % 2];
-      for (int64_t i = begin; i < end; ++i) items[round % 2][i] = std::reduce(last.begin(), last.end()) * 3 + i;
-    };
-  };
-  Items expected{};
-  for (int round = 0; round < kRounds; ++round) player(expected)(round, 0, kItems);
+  Game expected;
+  Player alone{expected};
+  for (int round = 0; round < kRounds; ++round) {
+    alone.prepare(round, {0, kItems});
+    alone.exchange(round, {0, kItems});
+    alone.finish(round, {0, kItems});
+  }
 
   for (int repeat = 0; repeat < 10; ++repeat) {
-    Items actual{};
+    Game actual;
     const Context context{.parallel_for = GetParam(), .gpu = {}};
-    ASSERT_EQ(in_lockstep(context, kItems, 1, kRounds, player(actual)).error, nullptr);
+    ASSERT_EQ(in_lockstep(context, kItems, 1, kRounds, [&] { return Player{actual}; }).error, nullptr);
     ASSERT_EQ(actual, expected);
   }
 }

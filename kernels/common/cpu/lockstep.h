@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <span>
 #include <thread>
+#include <vector>
 
 #include "common/cpu/for_each.h"
 
@@ -32,6 +34,8 @@ class Crew {
  public:
   static constexpr int kTooLate = -1;
 
+  explicit Crew(int64_t most_members) : arrivals_(most_members) {}
+
   // Each thread brings its part of `total`, which tells when all have come. Returns its rank.
   int join(int64_t part, int64_t total) {
     const int rank = roll_.fetch_add(1);
@@ -48,34 +52,51 @@ class Crew {
 
   [[nodiscard]] int size() const { return size_; }
 
-  // A barrier, which all members call with 1, 2, 3 and so on.
-  void meet(int64_t meeting) {
-    ++arrivals_;
-    spin_until([&, all = meeting * size_] { return arrivals_ >= all; });
+  // The two halves of a barrier. Each member posts its own count: adding to a shared one would stall its core until all
+  // its stores had landed.
+  void arrive(int rank, int meeting) { arrivals_[rank].count.store(meeting, std::memory_order_release); }
+  void await(int meeting) const {
+    for (const Arrivals& member : std::span(arrivals_).first(size_)) {
+      spin_until([&] { return member.count.load(std::memory_order_acquire) >= meeting; });
+    }
   }
 
  private:
+  struct alignas(64) Arrivals {
+    std::atomic<int> count = 0;
+  };
+
   static constexpr int kClosed = 1 << 30;
   static constexpr std::chrono::microseconds kPatience{300};  // enough for a sleeping thread to wake
 
   std::atomic<int> roll_ = 0, size_ = 0;
   std::atomic<int64_t> brought_ = 0;
-  alignas(64) std::atomic<int64_t> arrivals_ = 0;
+  std::vector<Arrivals> arrivals_;
 };
 
-// Calls play(round, begin, end) on parts of [0, count), of about `grain` items or more, for each of `rounds` in turn.
-// A round sees all that earlier ones wrote. `play` must not throw.
-template <class Play>
-Status in_lockstep(const Context& context, int64_t count, int64_t grain, int rounds, const Play& play) {
-  Crew crew;
+// The items [begin, end).
+struct Part {
+  int64_t begin, end;
+};
+
+// Plays `rounds` rounds on parts of [0, count), of about `grain` items or more. Each thread gets a new_player(), and
+// calls its prepare, exchange and finish with (round, part). An exchange sees all that earlier rounds' exchanges wrote.
+// The other two run while word of that travels between the cores, so they must keep to their part. None may throw.
+template <class NewPlayer>
+Status in_lockstep(const Context& context, int64_t count, int64_t grain, int rounds, const NewPlayer& new_player) {
+  Crew crew(count);
   context.parallel_for(count, grain, [&](int64_t offered_begin, int64_t offered_end) {
+    auto player = new_player();  // if this throws, nobody is waiting for us yet
     const int rank = crew.join(offered_end - offered_begin, count);
     if (rank == Crew::kTooLate) return;
     [[maybe_unused]] const FlushDenormals flush;
-    const int64_t begin = count * rank / crew.size(), end = count * (rank + 1) / crew.size();
+    const Part part{count * rank / crew.size(), count * (rank + 1) / crew.size()};
     for (int round = 0; round < rounds; ++round) {
-      if (round > 0) crew.meet(round);
-      play(round, begin, end);
+      player.prepare(round, part);
+      crew.await(round);
+      player.exchange(round, part);
+      crew.arrive(rank, round + 1);
+      player.finish(round, part);
     }
   });
   return {};

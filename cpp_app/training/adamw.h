@@ -5,14 +5,22 @@
 #include <ATen/ops/_amp_update_scale.h>
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/rsub.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
+#include <cmath>
 #include <vector>
 
 namespace elman::detail {
+
+// Together these find the rows that are not all finite, in half the launches that isfinite() and all() take.
+inline at::Tensor peak_of(const at::Tensor& rows) { return at::linalg_vector_norm(rows, INFINITY, -1); }
+inline at::Tensor overflowed(const at::Tensor& peaks) { return peaks.lt(INFINITY).logical_not(); }
 
 class AdamW {
  public:
@@ -37,9 +45,9 @@ class AdamW {
   // Multiply the loss by this before the backward pass.
   [[nodiscard]] const at::Tensor& loss_scale() const { return loss_scale_; }
 
-  // Uses up the gradients. Nothing changes unless they are finite and the bool scalar `healthy` is true.
+  // Uses up the gradients. Nothing changes unless they are finite, and the `watched` vectors too.
   // Call it with gradients disabled.
-  Outcome step(double learning_rate, const at::Tensor& healthy) {
+  Outcome step(double learning_rate, std::vector<at::Tensor> watched) {
     Group decaying;
     Group constant;
     std::vector<at::Tensor> grads;
@@ -50,11 +58,13 @@ class AdamW {
         slot.weight.mutable_grad().reset();
       }
     }
-    const at::Tensor norm = at::stack(at::_foreach_norm(grads)).norm().div(loss_scale_);
-    const at::Tensor applied = norm.isfinite().logical_and(healthy).to(at::kFloat);
-    const at::Tensor skipped = applied.neg().add(1);
+    const at::Tensor scaled_norm = at::stack(at::_foreach_norm(grads)).norm();
+    const at::Tensor norm = scaled_norm.div(loss_scale_);
+    watched.push_back(norm.unsqueeze(0));
+    const at::Tensor applied = peak_of(at::cat(watched)).lt(INFINITY).to(at::kFloat);
+    const at::Tensor skipped = at::rsub(applied, 1);
     // The kernel divides the gradients by this as it reads them, which clips and unscales in the same pass.
-    const at::Tensor divisor = clip_ > 0 ? norm.div(clip_).clamp_min(1).mul(loss_scale_) : loss_scale_;
+    const at::Tensor divisor = clip_ > 0 ? scaled_norm.div(clip_).maximum(loss_scale_) : loss_scale_;
 
     steps_.add_(applied);
     for (const Group* group : {&decaying, &constant}) {

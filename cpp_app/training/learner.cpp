@@ -95,9 +95,9 @@ class ScriptLearner final : public Learner {
     }
 
     const at::NoGradGuard no_grad;
-    const at::Tensor finite_lanes = carried_.isfinite().all(1, /*keepdim=*/true);
-    carried_.masked_fill_(finite_lanes.logical_not(), 0);
-    const AdamW::Outcome outcome = optimiser_.step(learning_rate, finite_lanes.all().logical_and(loss.isfinite()));
+    const at::Tensor peaks = peak_of(carried_);
+    carried_.masked_fill_(overflowed(peaks).unsqueeze(1), 0);
+    const AdamW::Outcome outcome = optimiser_.step(learning_rate, {peaks, loss.unsqueeze(0)});
     queued_.push_back(at::stack({loss, outcome.grad_norm, outcome.skipped}));
   }
 

@@ -14,8 +14,8 @@ function(elman_op_library name)
 endfunction()
 
 # libelman_ops.so: the recurrent cells.
-add_library(elman_ops SHARED api.cpp arguments.cpp autograd.cpp bridge.cpp cells.cpp matrix_state.cpp nonlinear_delta.cpp
-                             projection.cpp recurrence.cpp s5.cpp scan.cpp schemas.cpp)
+add_library(elman_ops SHARED api.cpp arguments.cpp autograd.cpp bridge.cpp cells.cpp chunk_products.cpp matrix_state.cpp
+                             nonlinear_delta.cpp projection.cpp recurrence.cpp s5.cpp scan.cpp schemas.cpp)
 elman_op_library(ops)
 target_compile_definitions(elman_ops PRIVATE AT_PER_OPERATOR_HEADERS C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
 target_link_libraries(elman_ops PRIVATE elman_kernels)

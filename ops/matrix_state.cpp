@@ -4,8 +4,7 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/sum.h>
 
-#include "matrix_state/jobs.h"
-#include "recurrence.h"
+#include "chunk_products.h"
 
 namespace elman::ops {
 namespace {
@@ -40,122 +39,77 @@ kernels::MatrixState describe(const Call& call, const Tensors& inputs, const Ten
   return cell;
 }
 
-// A pass over the chunks in either direction, and its scratch.
-class ChunkedPass {
+// A pass over the chunks in either direction.
+class ChunkedPass : ChunkWork {
  public:
   // `from` and `to` hold the first and last value of the carry; `from` may be undefined.
-  ChunkedPass(const Call& call, const kernels::MatrixState& cell, const Tensor& from, const Tensor& to,
-              Tensor checkpoints)
-      : call_(call), context_(context_for(to.device())), checkpoints_(std::move(checkpoints)) {
-    chunk_.cell = cell;
-    chunk_.capacity =
+  ChunkedPass(const Call& of, const kernels::MatrixState& cell, Tensor from, const Tensor& to, Tensor saved_states)
+      : ChunkWork{of, context_for(to.device()), {}, std::move(saved_states), {}, {}, {}}, from_(std::move(from)) {
+    chunk.cell = cell;
+    chunk.capacity =
         static_cast<int>(kernels::round_up(std::min<int64_t>(cell.walk.steps, kMatrixChunk), kernels::kKeyGroup));
-    const int64_t rows = chunk_.state_row() + (cell.backward ? 2 : 1) * cell.slots;
-    rows_ = narrow(rows, cell.channels);
     // In backward the state is on the left too, for its overlap with its gradient.
-    dots_ = wide(cell.backward ? chunk_.grad_state_row() : chunk_.state_row(), rows - chunk_.capacity);
-    change_ = wide(cell.slots, cell.channels);
-    chunk_.rows = rows_of(rows_);
-    chunk_.dots = rows_of(dots_);
-    chunk_.carry = {rows_of(from), {}, rows_of(wide(3, cell.slots)), rows_of(to)};
+    dots = wide(cell.backward ? chunk.grad_state_row() : chunk.state_row(), chunk.row_count() - chunk.capacity);
+    chunk.dots = rows_of(dots);
+    chunk.carry = {rows_of(from_), {}, rows_of(wide(3, cell.slots)), rows_of(to)};
 
     using kernels::Sheet;
     const int64_t steps = kernels::round_up(cell.walk.steps, kernels::kKeyGroup);
     const int64_t slots = kernels::round_up(cell.slots, Sheet::kSlots), missing = slots - cell.slots;
-    chunk_.sheet = {wide(steps * Sheet::kFields, slots).mutable_data_ptr(), steps, slots / Sheet::kSlots};
+    chunk.sheet = {wide(steps * Sheet::kFields, slots).mutable_data_ptr(), steps, slots / Sheet::kSlots};
     static_assert(sizeof(kernels::Stretch) == sizeof(int64_t));
-    chunk_.stretches = rows_of(hold(steps, 1, at::kLong));
+    chunk.stretches = rows_of(hold(steps, 1, at::kLong));
     const Tensor matrix = (cell.backward ? call.weight : call.weight.t())
                               .to(to.dtype(), false, /*copy=*/true, at::MemoryFormat::Contiguous);
-    scratch_.push_back(missing > 0 ? at::constant_pad_nd(matrix, {0, missing, 0, missing}) : matrix);
-    chunk_.matrix = scratch_.back().const_data_ptr();
+    scratch.push_back(missing > 0 ? at::constant_pad_nd(matrix, {0, missing, 0, missing}) : matrix);
+    chunk.matrix = scratch.back().const_data_ptr();
   }
 
   void forward() {
-    const Tensor writes = narrow(chunk_.capacity, chunk_.cell.slots);
-    chunk_.writes = rows_of(writes);
-    const Tensor by_slot = writes.transpose(1, 2), keys = rows_.narrow(1, chunk_.capacity, chunk_.capacity);
-    for_each_chunk([&] {
-      start<kernels::Serial>();
-      start<kernels::ReadOut>();
-      multiply_into(change_, by_slot, keys);
-    });
+    multiples = narrow(chunk.capacity, chunk.cell.slots);
+    chunk.writes = rows_of(multiples);
+    for_each_chunk<kernels::Serial, kernels::ReadOut>();
   }
 
   // Returns the gradients of value and gate, wide [2, B, T, N], in the order that the steps were taken.
   Tensor backward(const Tensor& grad_key, const Tensor& grad_query) {
-    const kernels::MatrixState& cell = chunk_.cell;
-    kernels::Trace& trace = chunk_.cell.trace;
-    Tensor results = new_traced(call_, 2);
-    trace.grad_value = rows_of(results[0]);
-    trace.grad_gate = rows_of(results[1]);
+    const int64_t slots = chunk.cell.slots;
+    Tensor results = new_traced(call, 2);
+    chunk.cell.trace.grad_value = rows_of(results[0]);
+    chunk.cell.trace.grad_gate = rows_of(results[1]);
 
-    const Tensor weights = narrow(chunk_.state_row(), rows_.size(1)).zero_();
-    Tensor grad_rows = narrow(chunk_.state_row(), cell.channels);
-    chunk_.weights = rows_of(weights);
-    const Tensor overlaps = dots_.slice(1, chunk_.state_row()).slice(2, chunk_.capacity + cell.slots);
-    chunk_.overlap = view_of(overlaps.diagonal(0, 1, 2));
-    chunk_.keep_terms =
-        rows_of(wide(int64_t{chunk_.capacity} * (chunk_.capacity / kernels::kKeyGroup + 1), cell.slots));
-    chunk_.grad_rows = rows_of(grad_rows);
-    chunk_.grad_key = call_.steps_of(grad_key);
-    chunk_.grad_query = call_.steps_of(grad_query);
-
-    const Tensor by_slot = weights.narrow(2, chunk_.state_row(), cell.slots).transpose(1, 2),
-                 vectors = rows_.narrow(1, 0, chunk_.state_row());
-    for_each_chunk([&] {
-      start<kernels::Seed>();
-      start<kernels::Serial>();
-      start<kernels::KeepTerms>();
-      start<kernels::Pairs>();
-      start<kernels::Finish>();
-      multiply_into(change_, by_slot, vectors);
-      multiply_into(grad_rows, weights, rows_);
-      start<kernels::StoreGradients>();
-    });
+    multiples = narrow(chunk.state_row(), chunk.row_count()).zero_();
+    chunk.weights = rows_of(multiples);
+    const Tensor overlaps = dots.slice(1, chunk.state_row()).slice(2, chunk.capacity + slots);
+    chunk.overlap = view_of(overlaps.diagonal(0, 1, 2));
+    chunk.keep_terms = rows_of(wide(int64_t{chunk.capacity} * (chunk.capacity / kernels::kKeyGroup + 1), slots));
+    chunk.grad_key = call.steps_of(grad_key);
+    chunk.grad_query = call.steps_of(grad_query);
+    for_each_chunk<kernels::Seed, kernels::Serial, kernels::KeepTerms, kernels::Pairs, kernels::Finish>();
     return results;
   }
 
  private:
-  // `body` finds the rows and their dot products ready, and leaves the carry's change and decay.
-  template <class Body>
-  void for_each_chunk(const Body& body) {
+  // The jobs find the dots ready, and leave the multiples and the carry's decay.
+  template <class... Jobs>
+  void for_each_chunk() {
+    const std::unique_ptr<ChunkProducts> products = ChunkProducts::choose(*this, from_);
     start<kernels::OpenSheet>();
-    const Tensor vectors = rows_.narrow(1, 0, dots_.size(1)), others = rows_.slice(1, chunk_.capacity).transpose(1, 2);
-    const int64_t steps = chunk_.cell.walk.steps, chunks = kernels::ceil_div(steps, kMatrixChunk);
+    const int64_t steps = chunk.cell.walk.steps, chunks = kernels::ceil_div(steps, kMatrixChunk);
     for (int64_t visit = 0; visit < chunks; ++visit) {
-      const int64_t index = chunk_.cell.backward ? chunks - 1 - visit : visit;
-      chunk_.first = index * kMatrixChunk;
-      chunk_.steps = static_cast<int>(std::min<int64_t>(steps - chunk_.first, kMatrixChunk));
-      if (checkpoints_.defined()) chunk_.checkpoint = rows_of(checkpoints_[index]);
-      start<kernels::LoadChunk>();
-      multiply_into(dots_, vectors, others);
-      // The later products weigh other documents' rows by zero. Within its own, a NaN has gone into the dots.
-      if (call_.reset.defined()) rows_.nan_to_num_(0, 0, 0);
-      body();
-      chunk_.carry.from = chunk_.carry.to;
-      chunk_.carry.change = rows_of(change_);
+      const int64_t index = chunk.cell.backward ? chunks - 1 - visit : visit;
+      chunk.first = index * kMatrixChunk;
+      chunk.steps = static_cast<int>(std::min<int64_t>(steps - chunk.first, kMatrixChunk));
+      if (checkpoints.defined()) chunk.checkpoint = rows_of(checkpoints[index]);
+      products->open_chunk();
+      (start<Jobs>(), ...);
+      products->close_chunk();
+      chunk.carry.from = chunk.carry.to;
     }
-    start<kernels::CloseCarry>();
+    products->close_pass();
   }
 
-  template <class Job>
-  void start() const {
-    submit(Job{chunk_}, context_);
-  }
-
-  // Scratch of [B, rows, columns] that lasts as long as the pass.
-  Tensor hold(int64_t rows, int64_t columns, at::ScalarType type) {
-    return scratch_.emplace_back(at::empty({chunk_.cell.walk.sequences, rows, columns}, call_.wide().dtype(type)));
-  }
-  Tensor narrow(int64_t rows, int64_t columns) { return hold(rows, columns, call_.main().scalar_type()); }
-  Tensor wide(int64_t rows, int64_t columns) { return hold(rows, columns, state_type(call_.main().scalar_type())); }
-
-  const Call& call_;
-  kernels::Context context_;
-  kernels::Chunk chunk_;
-  Tensor checkpoints_, rows_, dots_, change_;
-  Tensors scratch_;
+  Tensor from_;
 };
 
 void run_stepwise(const Call& call, const kernels::MatrixState& cell, const Tensor& h_n, const Tensor& checkpoints) {
@@ -173,7 +127,7 @@ class MatrixState : public Family {
  public:
   [[nodiscard]] std::array<std::string_view, 2> algorithms() const override { return {"chunked", "stepwise"}; }
 
-  // A chunk takes seven launches, and a step two.
+  // A chunk takes six or seven launches, and a step two.
   [[nodiscard]] std::string_view choose(const Tensor& x, int64_t /*hidden_size*/) const override {
     return x.size(0) <= 3 ? "stepwise" : "chunked";
   }

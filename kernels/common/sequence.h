@@ -24,6 +24,13 @@ struct View {
     return {*this ? at<T>(first, 0, 0) : nullptr, direction * step_stride, sequence_stride, channel_stride};
   }
 
+  // Whether every row of `channels` values is made of whole, aligned pieces of 16 bytes.
+  [[nodiscard]] bool in_pieces(int64_t value_bytes, int64_t channels) const {
+    const auto places =
+        reinterpret_cast<std::intptr_t>(data) | (step_stride | sequence_stride | channels) * value_bytes;
+    return channel_stride == 1 && places % 16 == 0;
+  }
+
   ELMAN_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
 };
 

@@ -6,8 +6,11 @@
 // products of the chunk's keys, queries and first state, no step depends on H; and a second product gives the last
 // state. Backward has the same form: the gradient of S is that of the last state plus multiples of keys and queries.
 //
-//   forward    LoadChunk, product, Serial, ReadOut, product
-//   backward   LoadChunk, product, Seed, Serial, KeepTerms, Pairs, Finish, two products, StoreGradients
+//   forward    dots, Serial, ReadOut, fold
+//   backward   dots, Seed, Serial, KeepTerms, Pairs, Finish, gradients, fold
+//
+// The words in lower case are those products. They are the Direct jobs where the operands suit these, and otherwise
+// BLAS, on a copy of the rows.
 //
 // Nothing is divided by a decay. A cut is a bound of a loop, never a factor of zero, so NaN cannot cross it.
 #pragma once
@@ -101,6 +104,7 @@ struct Chunk {
   View rows, dots;
   Carry carry;
   View checkpoint;  // [N, B, H]: the first state, written by forward if present, and read by backward
+  View rounded;     // [N, B, H], for the Direct jobs: the carry in the inputs' type
 
   View writes;      // forward, [C, B, N]: w, decayed to the end of the chunk
   View weights;     // backward, [2 C, B, 2 C + 2 N]: the gradients of queries and keys, as multiples of the rows
@@ -112,6 +116,7 @@ struct Chunk {
   [[nodiscard]] ELMAN_HOST_DEVICE int key_row(int step) const { return capacity + step; }
   [[nodiscard]] ELMAN_HOST_DEVICE int64_t state_row() const { return int64_t{2} * capacity; }
   [[nodiscard]] ELMAN_HOST_DEVICE int64_t grad_state_row() const { return state_row() + cell.slots; }
+  [[nodiscard]] int64_t row_count() const { return grad_state_row() + (cell.backward ? cell.slots : 0); }
 };
 
 // Fills the sheet with what needs no state, for the whole sequence.
@@ -143,6 +148,18 @@ struct Finish : Chunk {};
 
 // Copies grad_rows to grad_key and grad_query.
 struct StoreGradients : Chunk {};
+
+// The Direct jobs are for 16-bit types on the GPU. N is a multiple of 8, and the rows are in pieces (View::in_pieces).
+// They read the first state from `checkpoint`, and the gradient of the last from `rounded`.
+
+// The `dots` that other jobs read.
+struct DirectDots : Chunk {};
+
+// grad_key and grad_query.
+struct DirectGradients : Chunk {};
+
+// Takes the carry through the chunk, and leaves it in `rounded` too.
+struct DirectFold : Chunk {};
 
 // One forward step straight on the state, in two launches. It leaves the same trace and checkpoints as a chunk would.
 struct MatrixStep {

@@ -1,6 +1,5 @@
 // The parts of a chunk that move rows of H channels.
-#include "cells/activations.h"
-#include "common/strip.h"
+#include "matrix_state/carry.h"
 #include "matrix_state/tasks.h"
 
 namespace elman::kernels {
@@ -10,11 +9,7 @@ namespace {
 template <class R, class V>
 ELMAN_DEVICE V advance(const Carry& carry, int64_t slot, int64_t sequence, Channels channels) {
   V state = Strip<R, V>(carry.from, sequence, channels).or_zero(slot);
-  if (carry.change) {
-    const auto decay = [&](int row) { return *carry.decay.at<R>(row, sequence, slot); };
-    const V change = Strip<R, V>(carry.change, sequence, channels)[slot];
-    state = decay(2) != 0 ? change : Gate<V>{decay(0), decay(1)}.apply(state, change);
-  }
+  if (carry.change) state = folded(carry, slot, sequence, state, Strip<R, V>(carry.change, sequence, channels)[slot]);
   Strip<R, V>(carry.to, sequence, channels).store(slot, state);
   return state;
 }

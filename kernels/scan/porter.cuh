@@ -21,7 +21,7 @@ struct Column {
 // A warp's pieces cover kRows rows of a plane at once.
 template <class S>
 struct Pieces {
-  static constexpr int kBytes = 16, kWidth = kBytes / sizeof(S), kRowLanes = kWarpSize / kWidth, kRows = kWidth;
+  static constexpr int kWidth = 16 / sizeof(S), kRowLanes = kWarpSize / kWidth, kRows = kWidth;
 
   ELMAN_DEVICE static int row() { return static_cast<int>(threadIdx.x / kRowLanes); }
   ELMAN_DEVICE static int channel() { return static_cast<int>(threadIdx.x % kRowLanes) * kWidth; }
@@ -35,9 +35,7 @@ struct Route {
 
   template <class S>
   static Route to(const View& view, int64_t channels) {
-    const auto places =
-        reinterpret_cast<std::uintptr_t>(view.data) | (view.step_stride | view.sequence_stride | channels) * sizeof(S);
-    const bool regular = view.channel_stride == 1 && places % Pieces<S>::kBytes == 0;
+    const bool regular = view.in_pieces(sizeof(S), channels);
     const int64_t row_bytes = view.step_stride * int64_t{sizeof(S)};
     return {view, kScanChunk * row_bytes, Pieces<S>::kRows * row_bytes, view && regular, view && !regular};
   }

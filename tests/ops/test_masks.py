@@ -6,8 +6,8 @@ import math
 import pytest
 import torch
 
-from .cells import CELLS, S5_TIMED, Sizes
-from .harness import BF16, FP32, FP64, assert_close, assert_identical, differentiate, each_case, each_gpu_case
+from .cells import CELLS, E63M, E63M_RECURRENCE, S5_TIMED, Sizes
+from .harness import BF16, FP16, FP32, FP64, assert_close, assert_identical, differentiate, each_case, each_gpu_case
 
 pytestmark = pytest.mark.usefixtures("poisoned_memory")
 
@@ -51,9 +51,7 @@ def marks(sizes, *steps_of_each_sequence):
     return reset
 
 
-@each_case(MASKED, direction=DIRECTIONS)
-def test_nan_padding_equals_separate_runs(case, direction):
-    sizes = Sizes(T=19)
+def check_nan_padding(case, direction, sizes):
     lengths = torch.tensor([7, 0, 19, 1, 16])
     padding = torch.arange(sizes.T)[:, None] >= lengths
     problem = case.draw(sizes) | {"lengths": lengths, "reverse": direction == "reverse"}
@@ -65,6 +63,11 @@ def test_nan_padding_equals_separate_runs(case, direction):
     for name in ["y", *(f"grad_{name}" for name in case.cell.per_step)]:
         assert not result[name].cpu()[padding].any(), f"{name} is not 0 in the padding"
     assert torch.equal(result["h_n"][1].cpu(), problem["h0"][1])
+
+
+@each_case(MASKED, direction=DIRECTIONS)
+def test_nan_padding_equals_separate_runs(case, direction):
+    check_nan_padding(case, direction, Sizes(T=19))
 
 
 @each_case(MASKED, direction=DIRECTIONS)
@@ -80,10 +83,8 @@ def test_loop_agrees_with_separate_runs_of_itself(case, direction):
     assert_close(case.expect(problem), case.expect(problem, separately(case)), case.tolerance)
 
 
-@each_case(MASKED, direction=DIRECTIONS)
-def test_no_nan_crosses_a_reset(case, direction):
+def check_nan_between_resets(case, direction, sizes):
     """The middle one of three documents is NaN, and so is its incoming gradient. Cuts lie in and between chunks."""
-    sizes = Sizes(T=80, B=3)
     starts, ends = torch.tensor([5, 16, 60]), torch.tensor([11, 64, 70])
     steps = torch.arange(sizes.T)[:, None]
     middle = (starts <= steps) & (steps < ends)
@@ -95,6 +96,17 @@ def test_no_nan_crosses_a_reset(case, direction):
 
     poisoned = poison(problem, [*case.cell.per_step, "grad_y"], middle)
     assert_close(outside(case.run(poisoned)), outside(case.run(problem)), case.tolerance)
+
+
+@each_case(MASKED, direction=DIRECTIONS)
+def test_no_nan_crosses_a_reset(case, direction):
+    check_nan_between_resets(case, direction, Sizes(T=80, B=3))
+
+
+@each_gpu_case([E63M, E63M_RECURRENCE], [BF16, FP16], algorithms="auto", direction=DIRECTIONS)
+def test_direct_products_keep_nan_out(case, direction):
+    check_nan_padding(case, direction, Sizes(T=19, N=32))
+    check_nan_between_resets(case, direction, Sizes(T=80, B=3, N=32))
 
 
 @each_case(CELLS)

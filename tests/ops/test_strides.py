@@ -4,8 +4,8 @@ import itertools
 
 import torch
 
-from .cells import CELLS, COMPLEX_SCAN, S5, S5_TIMED
-from .harness import FP32, assert_close, each_case, map_tensors
+from .cells import CELLS, COMPLEX_SCAN, E63M_RECURRENCE, S5, S5_TIMED, Sizes
+from .harness import BF16, FP32, assert_close, each_case, each_gpu_case, map_tensors
 
 
 def batch_first(tensor):
@@ -49,6 +49,11 @@ def check_equals_dense(case, problem):
 @each_case([*CELLS, S5_TIMED], layout=LAYOUTS)
 def test_every_tensor_in_one_layout(case, layout):
     check_equals_dense(case, map_tensors(layout, case.place(case.draw(mode="state_masks"))))
+
+
+@each_gpu_case([E63M_RECURRENCE], [BF16], algorithms="auto", layout=LAYOUTS)
+def test_layout_decides_between_direct_and_copied_products(case, layout):
+    check_equals_dense(case, map_tensors(layout, case.place(case.draw(Sizes(T=70, N=32), "state_masks"))))
 
 
 @each_case(CELLS)

@@ -128,6 +128,25 @@ ELMAN_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// Four 8 x 8 matrices of 16-bit values from shared memory, in mma()'s layout. Lanes 8i to 8i + 7 name the rows of
+// matrix i; or its columns, if kTransposed.
+template <bool kTransposed>
+ELMAN_DEVICE uint4 load_matrices(const void* row) {
+  uint4 pairs;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+  return pairs;
+}
+
 // Starts a copy of 16 aligned bytes from global to shared memory. `wanted` saves a branch, inside which the compiler
 // would work out the addresses anew.
 ELMAN_DEVICE void copy_async(void* to, const void* from, bool wanted = true) {
@@ -135,6 +154,13 @@ ELMAN_DEVICE void copy_async(void* to, const void* from, bool wanted = true) {
       "{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global.L2::128B [%1], [%2], 16;}" ::"r"(int{wanted}),
       "r"(shared_address(to)), "l"(from)
       : "memory");
+}
+
+// The same copy; but if there is nothing to read, it writes zeros.
+ELMAN_DEVICE void copy_or_zero_async(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(exists ? 16 : 0)
+               : "memory");
 }
 
 // The whole copy, the other way. It reads `from` in any case.

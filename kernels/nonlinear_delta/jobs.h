@@ -67,36 +67,39 @@ struct DeltaOnThreads {
 // sequences from start to end.
 struct DeltaTiling {
   static constexpr int kMostSequences = 8;  // in a tile: the n of the tensor cores' product
+  static constexpr int kMostTilesAtOnce = 4;
   static constexpr int kBlockWarps = 8, kPieceBytes = 64, kBandRows = 16;
 
   // A block holds `bands` bands of rows, and each of its warps `pieces` pieces of their columns.
   struct Shape {
     int pieces, bands;
     int shared_bands;     // these are in shared memory; each of the others takes 8 pieces registers a thread
-    int tiles_at_once;    // with two, one is worked on while the other's message travels
-    double microseconds;  // of a round, on an H100 in 16 bits
+    bool rotates;         // between two or more tiles: it works on one while the others' messages travel
+    double microseconds;  // of one tile's round, on an H100 in 16 bits
 
     // A block has a thread for every 16 bytes of a round's four streams.
     [[nodiscard]] constexpr bool takes(int value_bytes) const { return value_bytes <= 4 && bands * value_bytes <= 8; }
 
-    // At most: for the partial sums, the streams and the matrix.
+    // At most: for the partial sums, the streams, the waiting tiles and the matrix.
     [[nodiscard]] constexpr int shared_bytes(int value_bytes) const {
-      return bands * (10 + 5 * value_bytes) * 1024 + shared_bands * kBandRows * kBlockWarps * pieces * kPieceBytes;
+      const int band_kilobytes = 10 + (rotates ? 3 * value_bytes + 7 : 5 * value_bytes);
+      return bands * band_kilobytes * 1024 + shared_bands * kBandRows * kBlockWarps * pieces * kPieceBytes;
     }
   };
 
   // The shapes that are compiled.
-  static constexpr Shape kShapes[] = {{1, 2, 0, 1, 0.85}, {1, 4, 0, 1, 1.05}, {1, 4, 0, 2, 1.6},  {2, 2, 0, 1, 0.95},
-                                      {2, 4, 0, 1, 1.2},  {2, 4, 0, 2, 1.9},  {4, 2, 0, 1, 1.2},  {4, 4, 0, 1, 1.35},
-                                      {4, 4, 1, 2, 2.15}, {6, 2, 0, 1, 1.3},  {6, 3, 0, 1, 1.45}, {6, 3, 2, 2, 2.25},
-                                      {8, 2, 0, 1, 1.5},  {8, 2, 1, 2, 2.2},  {8, 3, 2, 2, 2.6},  {12, 2, 1, 1, 1.85},
-                                      {16, 2, 1, 1, 2.7}};
+  static constexpr Shape kShapes[] = {
+      {1, 2, 0, false, 0.85},  {1, 4, 0, false, 1.05}, {1, 4, 0, true, 0.85},  {2, 2, 0, false, 0.95},
+      {2, 4, 0, false, 1.2},   {2, 4, 0, true, 0.95},  {4, 2, 0, false, 1.2},  {4, 4, 0, false, 1.35},
+      {4, 4, 0, true, 1.08},   {6, 2, 0, false, 1.3},  {6, 3, 0, false, 1.45}, {6, 3, 1, true, 1.1},
+      {8, 2, 0, false, 1.5},   {8, 2, 0, true, 1.0},   {8, 3, 1, true, 1.3},   {8, 4, 2, true, 1.65},
+      {12, 2, 1, false, 1.85}, {12, 2, 1, true, 1.3},  {16, 2, 1, false, 2.7}};
 
   int shape = 0;  // an index into kShapes
   int message_pieces = 0;
   int group_blocks = 0, groups = 0;
-  int tile_sequences = 0;
-  int64_t tiles = 0;  // a multiple of the shape's tiles_at_once; the last may be empty
+  int tile_sequences = 0, tiles_at_once = 0;
+  int64_t tiles = 0;  // a multiple of tiles_at_once; the last ones may be empty
 
   [[nodiscard]] double step_microseconds() const;
   [[nodiscard]] int64_t mailbox_bytes() const;

@@ -29,16 +29,31 @@ struct Place {
   int sequence, column;
 };
 
-// One thread's access to a tile's messages, laid out as [pieces][2 slots][8 sequences][64 bytes]. A warp reads a piece
-// with one 16-byte load a lane; lane l then holds adjacent columns of sequence l / 4, as tensor cores want.
+// One round of one of the tiles that a group has in play.
+struct Turn {
+  int tile = 0, round = 0;
+  unsigned number = 0;
+
+  [[nodiscard]] ELMAN_DEVICE static Turn alone(int round) { return {0, round, static_cast<unsigned>(round)}; }
+
+  [[nodiscard]] ELMAN_DEVICE Turn next(int tiles) const {
+    return tile + 1 == tiles ? Turn{0, round + 1, number + 1} : Turn{tile + 1, round, number + 1};
+  }
+};
+
+// One thread's access to the messages, laid out as [tiles][pieces][2 slots][8 sequences][64 bytes]. A warp reads a
+// piece with one 16-byte load a lane; lane l then holds adjacent columns of sequence l / 4, as tensor cores want.
 template <class T, int kPieces>
 class Mailbox {
  public:
+  using Peeked = Array<ulonglong2, kPieces>;
+
   // The thread receives from the piece of `receives` on, and sends the pair of values at `sends`. Where two threads
   // share a word, the one with its first pair stores it.
-  ELMAN_DEVICE Mailbox(const DeltaPersistent& job, int64_t tile, int sequences, Place receives, Place sends) {
-    const int pieces = job.tiling.message_pieces;
-    uint2* const words = static_cast<uint2*>(job.mailboxes) + tile * pieces * kPieceWords;
+  ELMAN_DEVICE Mailbox(const DeltaPersistent& job, int64_t first_tile, Place receives, Place sends)
+      : tile_words_(job.tiling.message_pieces * kPieceWords) {
+    const int pieces = job.tiling.message_pieces, sequences = job.tiling.tile_sequences;
+    uint2* const words = static_cast<uint2*>(job.mailboxes) + first_tile * tile_words_;
     // Nobody sends for the missing sequences of a thin tile. Their lanes read along with the first, and are ignored.
     from_ = ptx::opaque(words + word_at({receives.sequence < sequences ? receives.sequence : 0, receives.column}));
     const bool stores = sends.column % kWordValues == 0 && sends.sequence < sequences;
@@ -46,7 +61,7 @@ class Mailbox {
   }
 
   // Called by whole warps. In 16 bits, the lane two away has the other half of the word.
-  ELMAN_DEVICE void send(int round, PackOf<T, 2> pair) const {
+  ELMAN_DEVICE void send(Turn turn, PackOf<T, 2> pair) const {
     uint2 word;
     if constexpr (sizeof(T) == 4) {
       word = bits_as<uint2>(float2{drop_last_bit(pair[0]), pair[1]});
@@ -54,33 +69,40 @@ class Mailbox {
       word.y = __shfl_xor_sync(kAllLanes, bits_as<std::uint32_t>(narrow<T>(pair)), 2);
       word.x = ptx::round_pair<T>(drop_last_bit(pair[0]), pair[1]);
     }
-    if (to_ != nullptr) ptx::store_relaxed(to_ + slot(round), {(word.x & ~1U) | (tag(round) & 1), word.y});
+    if (to_ != nullptr)
+      ptx::store_relaxed(to_ + slot(turn.tile, turn.round), {(word.x & ~1U) | (tag(turn.round) & 1), word.y});
   }
 
-  // A first look at a message, which may not have arrived yet. The caller must have received the one before.
-  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> peek(int round) const {
-    const uint2* from = ptx::opaque(from_ + slot(round));
-    Array<uint4, kPieces> pieces;
+  // A first look at the message that a turn needs, which may not have arrived yet. The caller must have received the
+  // tile's message before that one.
+  [[nodiscard]] ELMAN_DEVICE Peeked peek(Turn turn) const {
+    const uint2* from = ptx::opaque(from_ + slot(turn.tile, turn.round - 1));
+    Peeked pieces;
     ELMAN_UNROLL
     for (int i = 0; i < kPieces; ++i) pieces[i] = ptx::load_relaxed(from + i * kPieceWords);
     return pieces;
   }
 
   // Completes what peek() gave.
-  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> receive(int round, Array<uint4, kPieces> pieces) const {
-    const uint2* from = ptx::opaque(from_ + slot(round));
+  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> receive(Turn turn, const Peeked& peeked) const {
+    const uint2* from = ptx::opaque(from_ + slot(turn.tile, turn.round - 1));
+    const std::uint32_t wanted = tag(turn.round - 1);
+    Array<uint4, kPieces> pieces;
+    ELMAN_UNROLL
+    for (int i = 0; i < kPieces; ++i) pieces[i] = halves(peeked[i]);
+
     for (unsigned polls = 0;; ++polls) {
       Array<std::uint32_t, kPieces> stale;  // in the lowest bit
       std::uint32_t any = 0;
       ELMAN_UNROLL
       for (int i = 0; i < kPieces; ++i) {
-        stale[i] = ptx::or_xor(pieces[i].x ^ tag(round), pieces[i].z, tag(round));
+        stale[i] = ptx::or_xor(pieces[i].x ^ wanted, pieces[i].z, wanted);
         any |= stale[i];
       }
       if ((ptx::opaque(any) & 1) == 0) break;
       ELMAN_UNROLL
       for (int i = 0; i < kPieces; ++i) {
-        if ((stale[i] & 1) != 0) pieces[i] = ptx::load_relaxed(from + i * kPieceWords);
+        if ((stale[i] & 1) != 0) pieces[i] = halves(ptx::load_relaxed(from + i * kPieceWords));
       }
       if (polls == kPatience) __trap();
     }
@@ -101,7 +123,15 @@ class Mailbox {
   static constexpr unsigned kPatience = 1U << 26;
 
   ELMAN_DEVICE static std::uint32_t tag(int round) { return static_cast<std::uint32_t>(round) >> 1; }
-  ELMAN_DEVICE static int slot(int round) { return (round & 1) * kSlotWords; }
+  ELMAN_DEVICE static uint4 halves(ulonglong2 w) {
+    uint4 r;
+    asm("mov.b64 {%0,%1}, %4; mov.b64 {%2,%3}, %5;" : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w) : "l"(w.x), "l"(w.y));
+    return r;
+  }
+
+  [[nodiscard]] ELMAN_DEVICE int slot(int tile, int round) const {
+    return tile * tile_words_ + (round & 1) * kSlotWords;
+  }
 
   ELMAN_DEVICE static int word_at(Place place) {
     return place.column / kPieceColumns<T> * kPieceWords +
@@ -115,6 +145,7 @@ class Mailbox {
     return isnan(x) ? x : rounded;
   }
 
+  int tile_words_;
   const uint2* from_;
   uint2* to_;
 };

@@ -28,6 +28,12 @@ struct Streams {
   Stream inputs[kIn], outputs[kOut];
 };
 
+// The addition makes the GPU wait for the load here. At the bias's first use, it would wait for later loads too.
+template <class T, class V>
+ELMAN_DEVICE V awaited_bias(const Bias& bias, Channels channels) {
+  return load_bias<T, V>(bias, channels) + V(0);
+}
+
 // Round r finishes step r - 1 and sends the state that enters step r.
 template <class T, class V>
 class DeltaForward {
@@ -36,6 +42,7 @@ class DeltaForward {
  public:
   using Stored = T;
   using Io = Streams<2, 3>;
+  using Carried = Array<V, 1>;  // from one round to the next
 
   static Io streams(const DeltaSweep& sweep) {
     const auto late = [](const View& view) { return Stream{view.from<T>(-1), 1}; };
@@ -46,8 +53,8 @@ class DeltaForward {
 
   ELMAN_DEVICE DeltaForward(const DeltaSweep& sweep, int round, int64_t sequence, Channels channels)
       : sweep_(sweep),
-        gate_bias_(load_bias<T, V>(sweep.gate_bias, channels)),
-        value_bias_(load_bias<T, V>(sweep.value_bias, channels)),
+        gate_bias_(awaited_bias<T, V>(sweep.gate_bias, channels)),
+        value_bias_(awaited_bias<T, V>(sweep.value_bias, channels)),
         h_(WideRow(round > 0 ? sweep.carry_out : sweep.carry_in, sequence, channels).or_zero()) {}
 
   // The round's step is at `place` in the marks, which reach one step further.
@@ -71,6 +78,9 @@ class DeltaForward {
     return {sweep_.self_gate ? self_gated(h) : h, idle_ ? V(0) : argument_, next_idle_ ? V(0) : h_};
   }
 
+  [[nodiscard]] ELMAN_DEVICE Carried carried() const { return {h_}; }
+  ELMAN_DEVICE void resume(const Carried& carried) { h_ = carried[0]; }
+
   // Saves the carry, as the result or for the next round's pass.
   ELMAN_DEVICE void suspend(int64_t sequence, Channels channels) const {
     WideRow(sweep_.carry_out, sequence, channels).store(0, h_);
@@ -91,6 +101,7 @@ class DeltaBackward {
  public:
   using Stored = T;
   using Io = Streams<4, 2>;
+  using Carried = Array<V, 3>;
 
   static Io streams(const DeltaSweep& sweep) {
     const auto back = [&](const View& view) { return Stream{view.from<T>(sweep.walk.steps - 1, -1), 0}; };
@@ -104,7 +115,7 @@ class DeltaBackward {
 
   ELMAN_DEVICE DeltaBackward(const DeltaSweep& sweep, int round, int64_t sequence, Channels channels)
       : sweep_(sweep),
-        gate_bias_(load_bias<T, V>(sweep.gate_bias, channels)),
+        gate_bias_(awaited_bias<T, V>(sweep.gate_bias, channels)),
         carry_(WideRow(round > 0 ? sweep.carry_out : sweep.carry_in, sequence, channels).or_zero()),
         gate_sum_(round > 0 ? WideRow(sweep.grad_sums, sequence, channels)[0] : V(0)),
         value_sum_(round > 0 ? WideRow(sweep.grad_sums, sequence, channels)[1] : V(0)) {}
@@ -132,6 +143,14 @@ class DeltaBackward {
     gate_sum_ = gate_sum_ + grads[0];
     value_sum_ = value_sum_ + grads[1];
     return grads;
+  }
+
+  [[nodiscard]] ELMAN_DEVICE Carried carried() const { return {carry_, gate_sum_, value_sum_}; }
+
+  ELMAN_DEVICE void resume(const Carried& carried) {
+    carry_ = carried[0];
+    gate_sum_ = carried[1];
+    value_sum_ = carried[2];
   }
 
   ELMAN_DEVICE void suspend(int64_t sequence, Channels channels) const {

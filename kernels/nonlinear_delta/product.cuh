@@ -43,7 +43,7 @@ class Weights {
       return mine ? *reinterpret_cast<const uint4*>(static_cast<const T*>(job.matrix) + row * pitch + column) : uint4{};
     };
     ELMAN_UNROLL
-    for (int band = 0; band < kBands; ++band) {
+    for (int band = kBands - 1; band >= 0; --band) {  // the shared ones first, while registers are free
       ELMAN_UNROLL
       for (int piece = 0; piece < kPieces; ++piece) {
         const int row = first_row + band * kBandRows + lane / 4 * 2;

@@ -20,7 +20,9 @@ void expect_sound(const DeltaTiling& tiling, DType dtype, int64_t sequences, int
 
   EXPECT_GE(tiling.tiles * tiling.tile_sequences, sequences);
   EXPECT_LE(tiling.tile_sequences, DeltaTiling::kMostSequences);
-  EXPECT_EQ(tiling.tiles % shape.tiles_at_once, 0);
+  EXPECT_EQ(tiling.tiles % tiling.tiles_at_once, 0);
+  EXPECT_EQ(tiling.tiles_at_once > 1, shape.rotates);
+  EXPECT_LE(tiling.tiles_at_once, DeltaTiling::kMostTilesAtOnce);
   EXPECT_LE(tiling.group_blocks * tiling.groups, gpu.multiprocessors);
   EXPECT_LE(shape.shared_bytes(size_of(dtype)), gpu.shared_bytes);
 }

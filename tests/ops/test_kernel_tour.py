@@ -69,6 +69,8 @@ def test_e63(case):
         Sizes(T=4, B=75, H=1030),
         Sizes(T=4, B=31, H=2048),
         Sizes(T=4, B=45, H=2048),
+        Sizes(T=4, B=97, H=2048),
+        Sizes(T=4, B=19, H=2100),
     ],
 )
 def test_e63_widths(case, sizes):
@@ -96,3 +98,8 @@ def test_e63m(case):
 @each_gpu_case([E63M_RECURRENCE], [FP32, BF16], algorithms="auto", slots=[19, 64, 100, 131])
 def test_e63m_slots(case, slots):
     case.check(case.draw(ODD._replace(T=67, B=2, N=slots), "state_masks"))
+
+
+@each_gpu_case([E63M_RECURRENCE], [BF16], algorithms="auto")
+def test_e63m_direct_products(case):
+    case.check(case.draw(Sizes(T=67, B=2, H=392, N=72), "state_masks_reverse"))

@@ -24,6 +24,8 @@ from .harness import (
     FP16,
     FP32,
     FP64,
+    arguments_of,
+    assert_close,
     assert_identical,
     each_case,
     each_gpu_case,
@@ -171,6 +173,17 @@ def test_e63_tiles_and_waves(case, batch, hidden):
     check_both_ways(case, sizes, device="cuda")
 
 
+# On an H100, three or four tiles take turns in these. The last is thin or empty, and the marks are looked up thrice.
+@each_gpu_case(
+    [E63_RECURRENCE],
+    [BF16, FP32],
+    algorithms="auto",
+    sizes=[Sizes(T=33, B=B, H=H) for B, H in [(331, 501), (83, 1024), (170, 1024), (97, 2048), (19, 2100)]],
+)
+def test_e63_tiles_in_rotation(case, sizes):
+    check_both_ways(case, sizes, device="cuda")
+
+
 @each_gpu_case(
     [E63_RECURRENCE], [FP32], batch=[1, 9, 70], hidden=[8, 128, 129, 256, 380, 500, 513, 769, 1024, 1025, 2048]
 )
@@ -183,6 +196,23 @@ def test_e63_tiles_in_float32(case, batch, hidden):
 @each_case([E63M_RECURRENCE], slots=[31, 32, 33, 64, 65, 128, 129, 160])
 def test_e63m_slots(case, slots):
     check_both_ways(case, Sizes(T=67, B=2, H=160 if slots == 160 else 48, N=slots))
+
+
+@each_gpu_case(
+    [E63M_RECURRENCE],
+    [BF16, FP16],
+    algorithms="auto",
+    sizes=[Sizes(T=5, H=8, N=8), Sizes(T=64, H=64, N=64), Sizes(T=131, H=72, N=72), Sizes(T=200, H=456, N=136)],
+)
+@pytest.mark.usefixtures("poisoned_memory")
+def test_e63m_in_whole_pieces(case, sizes):
+    """Multiples of 8 take the direct products. With no gradient to follow, these have no checkpoints to work in."""
+    for mode in ("plain", "state", "state_masks", "state_masks_reverse"):
+        problem = case.draw(sizes, mode, slow=True)
+        result = case.run(problem)
+        assert_close(result, case.expect(problem), case.tolerance)
+        y, h_n = case.op(**arguments_of(case.place(problem)))
+        assert_identical(result, {"y": y, "h_n": h_n})
 
 
 @each_case([E63M_RECURRENCE], [FP64, FP32, BF16], steps=[128, 200])

@@ -63,12 +63,10 @@ ELMAN_DEVICE void mma(float4& c, uint4 a, uint2 b) {
 }
 
 // Two relaxed atomic loads of 64 bits in one instruction. Each word is atomic; the pair is not.
-ELMAN_DEVICE uint4 load_relaxed(const uint2* from) {
-  uint4 words;
-  asm volatile("{.reg .b64 a, b; ld.relaxed.gpu.global.v2.b64 {a, b}, [%4]; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b;}"
-               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-               : "l"(from)
-               : "memory");
+// The words stay whole, since ptxas would copy their halves at once, and so wait for the load.
+ELMAN_DEVICE ulonglong2 load_relaxed(const uint2* from) {
+  ulonglong2 words;
+  asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];" : "=l"(words.x), "=l"(words.y) : "l"(from) : "memory");
   return words;
 }
 

@@ -15,12 +15,11 @@ Operand = Union["Quantity", Tensor, float]
 
 _PLAIN_OPERANDS = (Tensor, int, float, complex)
 _WIDE_TYPES = (torch.float32, torch.float64)
-_new = object.__new__
 _BINARY = ("add", "sub", "mul", "div", "matmul", "dot", "lt", "le", "gt", "ge", "eq", "ne")
 
 
 def _make(value: Tensor, unit: str) -> "Quantity":
-    quantity = _new(Quantity)
+    quantity = object.__new__(Quantity)
     quantity.value = value
     quantity._unit = unit
     return quantity
@@ -52,7 +51,7 @@ def _sum(compute: Callable[[Any, Any], Tensor], sign: float, what: str) -> Calla
             return _make(compute(self.to(PLAIN).value, other), PLAIN)
 
         a, b = self.value, other.value
-        result = _new(Quantity)  # _make, written out: a call would be a third of the overhead
+        result = object.__new__(Quantity)  # _make, written out: a call would be a third of the overhead
         result._unit = unit = self._unit
         if other._unit == unit:
             result.value = of_tensors(a, b)
@@ -70,7 +69,7 @@ def _sum(compute: Callable[[Any, Any], Tensor], sign: float, what: str) -> Calla
 def _product(compute: Callable[[Any, Any], Tensor], power: float) -> Callable[["Quantity", Operand], "Quantity"]:
     def method(self: "Quantity", other: Operand) -> "Quantity":
         if isinstance(other, Quantity):
-            result = _new(Quantity)  # as in _sum
+            result = object.__new__(Quantity)  # as in _sum
             result._unit = times(self._unit, other._unit, power)
             result.value = compute(self.value, other.value)
             return result

@@ -62,7 +62,8 @@ class Panels {
 
   // This thread's channels of a tile that is `place`-th along H.
   [[nodiscard]] ELMAN_DEVICE Channels channels(int place) const {
-    return pack_at(int64_t{place} * kPatchSide + PatchShare::column(), PatchShare::kColumns, chunk_.cell.channels);
+    return pack_at(int64_t{place} * kPatchSide + PatchShare<1>::column(), PatchShare<1>::kColumns,
+                   chunk_.cell.channels);
   }
 
  private:
@@ -75,19 +76,10 @@ class Panels {
   int grad_state_, first_live_, end_live_;
 };
 
-// Calls use(i, row) for this thread's rows of a tile that has `height` of them.
-template <class Use>
-ELMAN_DEVICE void for_my_rows(int height, const Use& use) {
-  ELMAN_UNROLL
-  for (int i = 0; i < PatchShare::kRows; ++i) {
-    if (PatchShare::row(i) < height) use(i, PatchShare::row(i));
-  }
-}
-
 // Only the tiles that are read: queries and keys by keys and state; and in backward, keys and state by the gradient.
 template <class T>
 struct DotsTile {
-  using Product = PatchProduct<T, Summed::kAcross, Summed::kAcross, 5>;
+  using Product = PatchProduct<T, Summed::kAcross, Summed::kAcross, 5, /*kTeams=*/4>;
   using P = Panels<T>;
   static constexpr int kLeastBlocks = 2;  // on a multiprocessor
 
@@ -102,10 +94,10 @@ struct DotsTile {
       return PatchPair<T>{first.left.along(place), first.right.along(place)};
     });
 
-    const Channels mine = pack_at(PatchShare::column(), PatchShare::kColumns, panels.height(right));
+    const Channels mine = pack_at(Product::column(), Product::kColumns, panels.height(right));
     const Strip<float, typename Product::V> to(chunk.dots, panels.sequence(),
                                                {panels.first_row(right) - chunk.capacity + mine.first, mine.count});
-    for_my_rows(panels.height(left), [&](int i, int row) { to.store(panels.first_row(left) + row, dots[i]); });
+    Product::for_my_rows(panels.height(left), [&](int i, int row) { to.store(panels.first_row(left) + row, dots[i]); });
   }
 };
 
@@ -117,7 +109,7 @@ struct FoldTile {
   using Product = PatchProduct<T, Summed::kDown, Summed::kDown, 2>;
   using V = typename Product::V;
   using P = Panels<T>;
-  static constexpr int kLeastBlocks = 4;
+  static constexpr int kLeastBlocks = 6;
 
   static int count(const Chunk& chunk) { return P::of_state(chunk) * P::across(chunk); }
 
@@ -126,18 +118,22 @@ struct FoldTile {
     const int64_t sequence = panels.sequence(), first_slot = panels.first_slot(panel);
     const Channels channels = panels.channels(place);
     const Strip<float, V> from(chunk.carry.from, sequence, channels), to(chunk.carry.to, sequence, channels);
-    Array<V, PatchShare::kRows> states;
-    for_my_rows(panels.height(panel), [&](int i, int row) { states[i] = from.or_zero(first_slot + row); });
+    // Loading the state now would cost the registers of two more blocks.
+    if (chunk.carry.from) {
+      Product::for_my_rows(panels.height(panel), [&](int /*i*/, int row) { from.prefetch_step(first_slot + row); });
+    }
 
     const auto changes = product.sum(chunk.cell.backward ? 2 : 1, must_scrub(chunk), [&](int term) {
       const int by = P::kKeys - term;
       return PatchPair<T>{chunk.cell.backward ? panels.weights(by, panel) : panels.writes(panel),
                           panels.rows(by).along(place)};
     });
-    for_my_rows(panels.height(panel), [&](int i, int row) {
+    Array<V, Product::kRows> states;
+    Product::for_my_rows(panels.height(panel), [&](int i, int row) { states[i] = from.or_zero(first_slot + row); });
+    Product::for_my_rows(panels.height(panel), [&](int i, int row) {
       states[i] = folded(chunk.carry, first_slot + row, sequence, states[i], changes[i]);
     });
-    for_my_rows(panels.height(panel), [&](int i, int row) {
+    Product::for_my_rows(panels.height(panel), [&](int i, int row) {
       to.store(first_slot + row, states[i]);
       Strip<T, V>(chunk.rounded, sequence, channels).store(first_slot + row, states[i]);
     });
@@ -163,13 +159,13 @@ struct GradientsTile {
     });
 
     const Strip<T, V> to(of == P::kKeys ? chunk.grad_key : chunk.grad_query, panels.sequence(), panels.channels(place));
-    for_my_rows(chunk.steps,
-                [&](int i, int step) { to.store(chunk.first + step, panels.live(step) ? grads[i] : V(0)); });
+    Product::for_my_rows(chunk.steps,
+                         [&](int i, int step) { to.store(chunk.first + step, panels.live(step) ? grads[i] : V(0)); });
   }
 };
 
 template <class Tile>
-__global__ void __launch_bounds__(kPatchThreads, Tile::kLeastBlocks)
+__global__ void __launch_bounds__(Tile::Product::kThreads, Tile::kLeastBlocks)
     tile_kernel(const __grid_constant__ Chunk chunk, unsigned tiles) {
   const typename Tile::P panels(chunk, blockIdx.x / tiles);
   Tile::run(chunk, panels, static_cast<int>(blockIdx.x % tiles), *shared_memory<typename Tile::Product>());
@@ -179,7 +175,9 @@ template <template <class> class Tile>
 Status launch_tiles(const Chunk& chunk, const Context& context) {
   return visit_16_bit(chunk.cell.dtype, [&]<class T>(T) {
     const int tiles = Tile<T>::count(chunk);
-    const Launch shape{dim3(chunk.cell.walk.sequences * tiles), dim3(kPatchThreads), sizeof(typename Tile<T>::Product)};
+    using Product = typename Tile<T>::Product;
+    const dim3 threads(kTeamThreads, Product::kThreads / kTeamThreads);
+    const Launch shape{dim3(chunk.cell.walk.sequences * tiles), threads, sizeof(Product)};
     return launch(tile_kernel<Tile<T>>, shape, context, chunk, tiles);
   });
 }

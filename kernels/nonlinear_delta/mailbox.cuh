@@ -89,7 +89,7 @@ class Mailbox {
     const std::uint32_t wanted = tag(turn.round - 1);
     Array<uint4, kPieces> pieces;
     ELMAN_UNROLL
-    for (int i = 0; i < kPieces; ++i) pieces[i] = halves(peeked[i]);
+    for (int i = 0; i < kPieces; ++i) pieces[i] = bits_as<uint4>(peeked[i]);
 
     for (unsigned polls = 0;; ++polls) {
       Array<std::uint32_t, kPieces> stale;  // in the lowest bit
@@ -102,7 +102,7 @@ class Mailbox {
       if ((ptx::opaque(any) & 1) == 0) break;
       ELMAN_UNROLL
       for (int i = 0; i < kPieces; ++i) {
-        if ((stale[i] & 1) != 0) pieces[i] = halves(ptx::load_relaxed(from + i * kPieceWords));
+        if ((stale[i] & 1) != 0) pieces[i] = bits_as<uint4>(ptx::load_relaxed(from + i * kPieceWords));
       }
       if (polls == kPatience) __trap();
     }
@@ -123,12 +123,6 @@ class Mailbox {
   static constexpr unsigned kPatience = 1U << 26;
 
   ELMAN_DEVICE static std::uint32_t tag(int round) { return static_cast<std::uint32_t>(round) >> 1; }
-  ELMAN_DEVICE static uint4 halves(ulonglong2 w) {
-    uint4 r;
-    asm("mov.b64 {%0,%1}, %4; mov.b64 {%2,%3}, %5;" : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w) : "l"(w.x), "l"(w.y));
-    return r;
-  }
-
   [[nodiscard]] ELMAN_DEVICE int slot(int tile, int round) const {
     return tile * tile_words_ + (round & 1) * kSlotWords;
   }

@@ -14,7 +14,7 @@ set(shared_sources
 # Built once for each CPU instruction set.
 set(cpu_sources matrix_state/serial_on_threads.cpp nonlinear_delta/on_threads.cpp scan/on_threads.cpp)
 set(cuda_sources common/cuda/limits.cu common/cuda/upload.cu matrix_state/direct.cu matrix_state/serial.cu
-                 nonlinear_delta/persistent.cu scan/backward.cu scan/forward.cu)
+                 nonlinear_delta/narrow.cu nonlinear_delta/persistent.cu scan/backward.cu scan/forward.cu)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

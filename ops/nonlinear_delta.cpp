@@ -39,6 +39,12 @@ void run_stepwise(const kernels::DeltaSweep& sweep, const Tensor& matrix, const 
 void run_persistent(const kernels::DeltaSweep& sweep, const Tensor& matrix, const kernels::Context& context) {
   TORCH_CHECK(matrix.scalar_type() != at::kDouble,
               "elman::e63: algorithm 'persistent' needs float32, float16 or bfloat16 on the GPU, but got float64");
+  if (sweep.channels <= kernels::DeltaNarrow::kMostChannels) {
+    const Tensor transposed = aligned(matrix.t());
+    check(kernels::run_on_gpu(kernels::DeltaNarrow{sweep, transposed.const_data_ptr()}, context));
+    return;
+  }
+
   const auto tiling = kernels::tile_delta(sweep.dtype, sweep.walk.sequences, sweep.channels, context.gpu);
   TORCH_CHECK(tiling,
               "elman::e63: algorithm 'persistent' keeps W_h on chip, and this GPU has too little room for hidden size ",

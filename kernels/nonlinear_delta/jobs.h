@@ -63,6 +63,14 @@ struct DeltaOnThreads {
   View matrix;  // wide [H, 1, H]
 };
 
+// All rounds in one launch, for few channels and all types but float64. CUDA only.
+struct DeltaNarrow {
+  static constexpr int kMostChannels = 64;
+
+  DeltaSweep sweep;
+  const void* transposed = nullptr;  // the matrix, [H, H] and contiguous
+};
+
 // How the persistent GPU kernel divides the work. A group of blocks holds one copy of the matrix, and takes tiles of
 // sequences from start to end.
 struct DeltaTiling {

@@ -170,6 +170,15 @@ class DeltaBackward {
   bool idle_ = false, cut_ = false;
 };
 
+// One look-up of marks serves this many rounds, if it starts at their lowest step.
+inline constexpr int kMarkedRounds = Marks::kSteps - 1;
+
+template <class Pass>
+ELMAN_DEVICE int first_marked_step(const DeltaSweep& sweep, int round) {
+  const int first = Pass::step_of(sweep, round), last = Pass::step_of(sweep, round + kMarkedRounds - 1);
+  return first < last ? first : last;
+}
+
 template <class Pass>
 ELMAN_DEVICE Marks marks_of_round(const DeltaSweep& sweep, int round, int64_t sequence) {
   return Path(sweep.walk, sequence).marks(Pass::step_of(sweep, round), 2);
@@ -215,6 +224,13 @@ template <class T, class V, class Visitor>
 Status visit_pass(const DeltaSweep& sweep, const Visitor& visitor) {
   return sweep.backward ? visitor(std::type_identity<DeltaBackward<T, V>>{})
                         : visitor(std::type_identity<DeltaForward<T, V>>{});
+}
+
+// The same, for the kernels that keep the matrix on chip, which take every type but float64.
+template <int kWidth, class Visitor>
+Status visit_pass_on_chip(const DeltaSweep& sweep, const Visitor& visitor) {
+  const auto visit_as = [&]<class T>(T) { return visit_pass<T, PackOf<T, kWidth>>(sweep, visitor); };
+  return sweep.dtype == DType::kFloat32 ? visit_as(float{}) : visit_16_bit(sweep.dtype, visit_as);
 }
 
 }  // namespace ELMAN_TARGET

@@ -15,18 +15,23 @@
 namespace elman::kernels {
 namespace {
 
-// Marks are looked up once in this many rounds.
-constexpr int kMarkedRounds = Marks::kSteps - 1;
+ELMAN_DEVICE void spin(unsigned cycles) {
+  const auto now = [] { return static_cast<unsigned>(clock()); };
+  for (const unsigned start = now(); now() - start < cycles;) {
+  }
+}
 
 // Takes one tile through all rounds, as quickly as its messages travel.
 template <class Work>
-ELMAN_DEVICE void play_alone(const typename Work::Matrix& matrix, Work work) {
+ELMAN_DEVICE void play_alone(const DeltaPersistent& job, const typename Work::Matrix& matrix, Work work) {
+  // A look that comes too early costs a second one, and the longer the message, the later it is whole.
+  const int pause = min(5 * Work::kPieces * job.tiling.tile_sequences, 150);
   const int rounds = work.steps() + 1;
   auto pass = work.start(0);
   work.fill_stages(1);
 
   for (int round = 0; round < rounds;) {
-    const int marked = work.first_marked(round, kMarkedRounds);
+    const int marked = work.first_marked(round);
     const Marks marks = work.marks(0, marked);
     ELMAN_KEEP_LOOP
     for (const int stop = min(round + kMarkedRounds, rounds); round < stop; ++round) {
@@ -34,6 +39,7 @@ ELMAN_DEVICE void play_alone(const typename Work::Matrix& matrix, Work work) {
       work.request(Turn::alone(round + Work::kTurnsAhead));
       if (Work::advances()) work.prepare(turn, pass, marks, marked);
       Work::await_inputs();
+      if (Work::kPieces > 1 && pause >= 40) spin(pause);
       work.multiply(turn, matrix, [&] { return work.peek(turn); });
       __syncthreads();
       if (Work::advances()) work.advance(turn, pass);
@@ -68,7 +74,7 @@ ELMAN_DEVICE void play_in_rotation(const DeltaPersistent& job, const typename Wo
   typename Work::Peeked peeked{};
 
   while (rounds > turn.round) {
-    const int marked = work.first_marked(turn.round, kMarkedRounds);
+    const int marked = work.first_marked(turn.round);
     for_each_tile([&](int tile) { bench.marks[tile][threadIdx.x] = work.marks(tile, marked); });
     ELMAN_KEEP_LOOP
     for (const int stop = min(turn.round + kMarkedRounds, rounds); stop > turn.round;) {
@@ -121,7 +127,7 @@ __global__ void __launch_bounds__(kBlockWarps* kWarpSize, 1)
     if constexpr (Work::kRotates) {
       play_in_rotation(job, matrix, Work(job, io, first, shared.work), shared.bench);
     } else {
-      play_alone(matrix, Work(job, io, first, shared.work));
+      play_alone(job, matrix, Work(job, io, first, shared.work));
     }
   }
 }
@@ -153,11 +159,8 @@ template <>
 Status execute<kTarget>(const DeltaPersistent& job, const Context& context) {
   const Status emptied = fill_bytes(job.mailboxes, kEmptyMailboxByte, job.tiling.mailbox_bytes(), context);
   if (emptied.error != nullptr) return emptied;
-  const auto launch_as = [&]<class T>(T) {
-    return visit_pass<T, PackOf<T, 2>>(
-        job.sweep, [&]<class Pass>(std::type_identity<Pass>) { return launch_shape<Pass>(job, context); });
-  };
-  return job.sweep.dtype == DType::kFloat32 ? launch_as(float{}) : visit_16_bit(job.sweep.dtype, launch_as);
+  return visit_pass_on_chip<2>(job.sweep,
+                               [&]<class Pass>(std::type_identity<Pass>) { return launch_shape<Pass>(job, context); });
 }
 
 }  // namespace elman::kernels

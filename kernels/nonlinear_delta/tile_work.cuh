@@ -11,7 +11,7 @@ inline namespace ELMAN_TARGET {
 // Only the threads that advances() names prepare and advance.
 template <class Pass, int kShape>
 class TileWork {
-  static constexpr int kPieces = DeltaTiling::kShapes[kShape].pieces, kBands = DeltaTiling::kShapes[kShape].bands;
+  static constexpr int kBands = DeltaTiling::kShapes[kShape].bands;
 
   using T = typename Pass::Stored;
   using V = PackOf<T, 2>;
@@ -20,6 +20,7 @@ class TileWork {
   using Mover = StreamPorter<T, kBands>;
 
  public:
+  static constexpr int kPieces = DeltaTiling::kShapes[kShape].pieces;
   static constexpr bool kRotates = DeltaTiling::kShapes[kShape].rotates;
   // Inputs come from DRAM, which is slower than a turn, so they are requested early.
   static constexpr int kStages = kRotates ? 4 : 8, kTurnsAhead = kRotates ? 3 : 6;
@@ -58,10 +59,7 @@ class TileWork {
   [[nodiscard]] ELMAN_DEVICE Pass start(int tile) const { return Pass(sweep_, 0, sequence(tile), channels(tile)); }
   ELMAN_DEVICE void finish(int tile, const Pass& pass) const { pass.suspend(sequence(tile), channels(tile)); }
 
-  // The lowest step of some rounds, and a tile's marks from there on.
-  [[nodiscard]] ELMAN_DEVICE int first_marked(int round, int rounds) const {
-    return min(Pass::step_of(sweep_, round), Pass::step_of(sweep_, round + rounds - 1));
-  }
+  [[nodiscard]] ELMAN_DEVICE int first_marked(int round) const { return first_marked_step<Pass>(sweep_, round); }
   [[nodiscard]] ELMAN_DEVICE Marks marks(int tile, int marked) const {
     return Path(sweep_.walk, sequence(tile)).marks(marked);
   }

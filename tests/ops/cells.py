@@ -56,6 +56,9 @@ SCAN = Family("sequential", "parallel", Sizes(T=4100, B=2))
 NONLINEAR_DELTA = Family("stepwise", "persistent", Sizes(T=40, B=20, H=520))
 MATRIX_STATE = Family("stepwise", "chunked", Sizes(T=150, H=72))
 
+# On the GPU, E63's "persistent" is two kernels. The default H takes the first, and this one the second.
+ACROSS_BLOCKS = 72
+
 
 @dataclass(frozen=True)
 class Cell:

@@ -61,7 +61,7 @@ def test_e63(case):
     [BF16],
     algorithms="auto",
     sizes=[
-        *(Sizes(T=4, B=9, H=H) for H in (256, 500, 701, 1024, 1530, 2048)),
+        *(Sizes(T=4, B=9, H=H) for H in (19, 67, 256, 500, 701, 1024, 1530, 2048)),
         Sizes(T=4, B=2, H=2100),
         Sizes(T=4, B=2, H=3100),
         Sizes(T=4, B=150, H=500),

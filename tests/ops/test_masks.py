@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from .cells import CELLS, E63M, E63M_RECURRENCE, S5_TIMED, Sizes
+from .cells import ACROSS_BLOCKS, CELLS, E63, E63_RECURRENCE, E63M, E63M_RECURRENCE, S5_TIMED, Sizes
 from .harness import BF16, FP16, FP32, FP64, assert_close, assert_identical, differentiate, each_case, each_gpu_case
 
 pytestmark = pytest.mark.usefixtures("poisoned_memory")
@@ -109,6 +109,12 @@ def test_direct_products_keep_nan_out(case, direction):
     check_nan_between_resets(case, direction, Sizes(T=80, B=3, N=32))
 
 
+@each_gpu_case([E63, E63_RECURRENCE], algorithms="auto", direction=DIRECTIONS)
+def test_e63_across_blocks_keeps_nan_out(case, direction):
+    check_nan_padding(case, direction, Sizes(T=19, H=ACROSS_BLOCKS))
+    check_nan_between_resets(case, direction, Sizes(T=80, B=3, H=ACROSS_BLOCKS))
+
+
 @each_case(CELLS)
 def test_reset_at_the_first_step_discards_h0(case):
     sizes = Sizes(T=3)
@@ -119,7 +125,7 @@ def test_reset_at_the_first_step_discards_h0(case):
 
 
 @each_case(CELLS)
-@pytest.mark.parametrize("sizes", [Sizes(B=9), Sizes(B=9, I=96, H=64, N=32)], ids=str)
+@pytest.mark.parametrize("sizes", [Sizes(B=9), Sizes(B=9, I=96, H=64, N=32), Sizes(B=9, H=ACROSS_BLOCKS)], ids=str)
 def test_nan_stays_in_its_own_sequence(case, sizes):
     second = (torch.arange(sizes.B) == 1).expand(sizes.T, -1)
     problem = case.draw(sizes)

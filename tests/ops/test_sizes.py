@@ -154,7 +154,7 @@ def test_e63_of_so_few_sequences_that_threads_share_the_matrix(case, sizes):
 
 
 # Each width of the persistent kernel ends at one of these.
-E63_EDGES = [256, 512, 768, 1024, 1536, 2048, 3072]
+E63_EDGES = [32, 64, 256, 512, 768, 1024, 1536, 2048, 3072]
 
 
 @each_gpu_case(
@@ -166,7 +166,9 @@ def test_e63_widths(case, hidden):
     check_both_ways(case, sizes, device="cuda")
 
 
-@each_gpu_case([E63_RECURRENCE], [BF16], batch=[1, 7, 8, 17, 100, 256, 1100], hidden=[64, 250, 500, 1024, 1536, 2048])
+@each_gpu_case(
+    [E63_RECURRENCE], [BF16], batch=[1, 7, 8, 17, 100, 256, 1100], hidden=[64, 65, 250, 500, 1024, 1536, 2048]
+)
 def test_e63_tiles_and_waves(case, batch, hidden):
     sizes = Sizes(T=7, B=batch, H=hidden)
     skip_unless_weights_fit(case, sizes)
@@ -185,7 +187,7 @@ def test_e63_tiles_in_rotation(case, sizes):
 
 
 @each_gpu_case(
-    [E63_RECURRENCE], [FP32], batch=[1, 9, 70], hidden=[8, 128, 129, 256, 380, 500, 513, 769, 1024, 1025, 2048]
+    [E63_RECURRENCE], [FP32], batch=[1, 9, 70], hidden=[8, 64, 65, 128, 129, 256, 380, 500, 513, 769, 1024, 1025, 2048]
 )
 def test_e63_tiles_in_float32(case, batch, hidden):
     sizes = Sizes(T=19, B=batch, H=hidden)

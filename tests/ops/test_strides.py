@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from .cells import CELLS, COMPLEX_SCAN, E63M_RECURRENCE, S5, S5_TIMED, Sizes
+from .cells import ACROSS_BLOCKS, CELLS, COMPLEX_SCAN, E63_RECURRENCE, E63M_RECURRENCE, S5, S5_TIMED, Sizes
 from .harness import BF16, FP32, assert_close, each_case, each_gpu_case, map_tensors
 
 
@@ -49,6 +49,12 @@ def check_equals_dense(case, problem):
 @each_case([*CELLS, S5_TIMED], layout=LAYOUTS)
 def test_every_tensor_in_one_layout(case, layout):
     check_equals_dense(case, map_tensors(layout, case.place(case.draw(mode="state_masks"))))
+
+
+@each_gpu_case([E63_RECURRENCE], algorithms="auto", layout=LAYOUTS, batch=[5, 1100])
+def test_e63_across_blocks_in_any_layout(case, layout, batch):
+    problem = case.draw(Sizes(B=batch, H=ACROSS_BLOCKS), "state_masks")
+    check_equals_dense(case, map_tensors(layout, case.place(problem)))
 
 
 @each_gpu_case([E63M_RECURRENCE], [BF16], algorithms="auto", layout=LAYOUTS)

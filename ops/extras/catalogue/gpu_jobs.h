@@ -14,7 +14,7 @@ struct OrderedScatter {
   const void *dst, *src;
   const int64_t* idx;
   void* out;
-  void* claims;  // scratch of 8 bytes for each of `size`
+  std::uint32_t* winners;  // scratch of `size`
 };
 
 // Sets a point's value to NaN if any of its coordinates is not finite.

@@ -19,12 +19,12 @@ inline Tensor overwrite(In dst, In idx, In src, Maybe active = {}) {
 
 inline Tensor scatter_on_gpu(In dst, In idx, In src) {
   Tensor out = at::empty(dst.sizes(), dst.options());
-  const Tensor claims = at::empty(dst.sizes(), dst.options().dtype(at::kUInt64));
+  const Tensor winners = at::empty(dst.sizes(), dst.options().dtype(at::kUInt32));
   const auto dtype = dst.scalar_type() == at::kDouble ? kernels::DType::kFloat64 : kernels::DType::kFloat32;
-  run_own_kernel(
-      kernels::OrderedScatter{dtype, dst.numel(), idx.numel(), dst.const_data_ptr(), src.const_data_ptr(),
-                              idx.const_data_ptr<int64_t>(), out.mutable_data_ptr(), claims.mutable_data_ptr()},
-      dst.device());
+  run_own_kernel(kernels::OrderedScatter{dtype, dst.numel(), idx.numel(), dst.const_data_ptr(), src.const_data_ptr(),
+                                         idx.const_data_ptr<int64_t>(), out.mutable_data_ptr(),
+                                         winners.mutable_data_ptr<std::uint32_t>()},
+                 dst.device());
   return out;
 }
 

@@ -1,4 +1,4 @@
-// The persistent kernel under stress: random shapes, smaller GPUs, a busy second stream, and arbitrary bits as inputs.
+// The persistent kernels under stress: random shapes, smaller GPUs, a busy second stream, and arbitrary bits as inputs.
 #include <cstring>
 
 #include "gpu_fixture.h"
@@ -62,7 +62,7 @@ struct Problem {
 template <class T>
 class Persistent : public OnGpu<T> {
  protected:
-  static constexpr int kRepeats = 4;
+  static constexpr int kRepeats = 4, kLaunches = 3400;  // of each problem, and of each type
 
   // Hostile inputs have Inf, and NaN of every payload.
   void fill(Problem<T>& problem, bool hostile) {
@@ -84,27 +84,34 @@ class Persistent : public OnGpu<T> {
     problem.wide_matrix.fill([&] { return static_cast<float>(*weight++); });
   }
 
-  // Returns the outputs, which must be the same bits each time.
-  std::vector<T> run_repeatedly(Problem<T>& problem, const DeltaPersistent& job, const Context& gpu,
-                                const OtherWork& other) {
-    std::vector<T> first;
-    for (int repeat = 0; repeat < kRepeats; ++repeat) {
-      if (repeat % 2 == 1) other.start();
-      must(run_on_gpu(job, gpu));
-      const std::vector<T> outputs = problem.outputs.take();
-      if (repeat == 0) first = outputs;
-      EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(outputs)), std::as_bytes(std::span(first))));
+  // Both directions of job_of(sweep). Each gives the same bits every time, and what the CPU does unless it is hostile.
+  template <class JobOf>
+  void check(Problem<T>& problem, bool hostile, const Context& gpu, const OtherWork& other, const JobOf& job_of) {
+    for (const bool backward : {false, true}) {
+      SCOPED_TRACE(testing::Message() << problem.steps << " x " << problem.sequences << " x " << problem.channels
+                                      << (backward ? ", backward" : ""));
+      std::vector<T> first;
+      for (int repeat = 0; repeat < kRepeats; ++repeat) {
+        if (repeat % 2 == 1) other.start();
+        must(run_on_gpu(job_of(problem.sweep(this->kType, backward, Side::kGpu)), gpu));
+        const std::vector<T> outputs = problem.outputs.take();
+        if (repeat == 0) first = outputs;
+        EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(outputs)), std::as_bytes(std::span(first))));
+      }
+      if (hostile) continue;
+      must(run_on_cpu(
+          DeltaOnThreads{problem.sweep(this->kType, backward, Side::kCpu), problem.wide_matrix.on(Side::kCpu)},
+          this->cpu()));
+      EXPECT_LE(problem.outputs.error_of(first), this->kTolerance);
     }
-    return first;
   }
 };
 
 TYPED_TEST_SUITE(Persistent, StoredTypes);
 
 TYPED_TEST(Persistent, RepeatsItselfAndAgreesWithTheCpu) {
-  constexpr int kLaunches = 3400;  // of each type
   const OtherWork other;
-  for (int launches = 0; launches < kLaunches && !this->HasFailure();) {
+  for (int launches = 0; launches < this->kLaunches && !this->HasFailure();) {
     const bool widest = this->random_() % 12 == 0;  // seldom, since the CPU takes long over them
     const int64_t sequences = this->size_up_to(widest ? 40 : 300);
     const int64_t channels = (widest ? 4096 / sizeof(TypeParam) : 0) + this->size_up_to(4096 / sizeof(TypeParam));
@@ -116,19 +123,32 @@ TYPED_TEST(Persistent, RepeatsItselfAndAgreesWithTheCpu) {
     const bool hostile = this->random_() % 3 == 0;
     this->fill(problem, hostile);
     const auto mailboxes = gpu_bytes(tiling->mailbox_bytes());
-    for (const bool backward : {false, true}) {
-      SCOPED_TRACE(testing::Message() << problem.steps << " x " << sequences << " x " << channels << " in shape "
-                                      << tiling->shape << (backward ? ", backward" : ""));
-      const DeltaPersistent job{problem.sweep(this->kType, backward, Side::kGpu), *tiling,
-                                problem.matrix.on(Side::kGpu).data, mailboxes.get()};
-      const std::vector<TypeParam> outputs = this->run_repeatedly(problem, job, gpu, other);
-      launches += this->kRepeats;
-      if (hostile) continue;
-      must(run_on_cpu(
-          DeltaOnThreads{problem.sweep(this->kType, backward, Side::kCpu), problem.wide_matrix.on(Side::kCpu)},
-          this->cpu()));
-      EXPECT_LE(problem.outputs.error_of(outputs), this->kTolerance);
-    }
+    SCOPED_TRACE(testing::Message() << "shape " << tiling->shape);
+    this->check(problem, hostile, gpu, other, [&](const DeltaSweep& sweep) {
+      return DeltaPersistent{sweep, *tiling, problem.matrix.on(Side::kGpu).data, mailboxes.get()};
+    });
+    launches += 2 * this->kRepeats;
+  }
+}
+
+TYPED_TEST(Persistent, SoDoesTheNarrowKernel) {
+  const OtherWork other;
+  for (int launches = 0; launches < this->kLaunches && !this->HasFailure(); launches += 2 * this->kRepeats) {
+    const int64_t sequences = this->size_up_to(this->random_() % 12 == 0 ? 5000 : 300);
+    const int64_t channels = this->size_up_to(DeltaNarrow::kMostChannels);
+    Problem<TypeParam> problem{this->size_up_to(clamp(100000 / sequences / channels, 6, 200)), sequences, channels};
+    const bool hostile = this->random_() % 3 == 0;
+    this->fill(problem, hostile);
+
+    Twin<TypeParam> transposed{channels, 1, channels};
+    const View matrix = problem.matrix.on(Side::kCpu);
+    int64_t made = 0;
+    transposed.fill([&] {
+      const int64_t place = made++;
+      return *matrix.at<TypeParam>(place % channels, 0, place / channels);
+    });
+    this->check(problem, hostile, this->some_gpu(), other,
+                [&](const DeltaSweep& sweep) { return DeltaNarrow{sweep, transposed.on(Side::kGpu).data}; });
   }
 }
 

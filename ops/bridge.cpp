@@ -6,37 +6,8 @@
 #include <array>
 #include <vector>
 
-#ifdef ELMAN_WITH_CUDA
-#include <c10/core/DeviceGuard.h>
-#include <c10/cuda/CUDAStream.h>
-#include <c10/util/CallOnce.h>
-#endif
-
 namespace elman::ops {
 namespace {
-
-#ifdef ELMAN_WITH_CUDA
-kernels::GpuLimits find_limits(at::Device device) {
-  const c10::DeviceGuard current(device);
-  kernels::GpuLimits limits;
-  check(kernels::find_gpu_limits(limits));
-  return limits;
-}
-
-kernels::Context gpu_context(at::Device device) {
-  static std::array<c10::once_flag, C10_COMPILE_TIME_MAX_GPUS> found;
-  static std::array<kernels::GpuLimits, C10_COMPILE_TIME_MAX_GPUS> limits;
-  c10::call_once(found.at(device.index()), [&] { limits.at(device.index()) = find_limits(device); });
-  return {.target = kernels::Target::kCuda,
-          .stream = c10::cuda::getCurrentCUDAStream(device.index()).stream(),
-          .gpu = limits.at(device.index())};
-}
-#else
-kernels::Context gpu_context(at::Device device) {
-  TORCH_CHECK(false, "elman: the inputs are on ", device,
-              ", but this library was built without CUDA. Rebuild it with nvcc on PATH.");
-}
-#endif
 
 void parallel_for(int64_t count, int64_t grain, const kernels::Range& range) {
   at::parallel_for(0, count, grain, range);

@@ -3,8 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "common/job.h"
 #include "common/sequence.h"
+#include "gpu_context.h"
 
 namespace elman::ops {
 
@@ -27,10 +27,6 @@ Tensor aligned(const Tensor& tensor);
 
 // The current stream of a CUDA device, or the threads of the CPU.
 kernels::Context context_for(at::Device device);
-
-inline void check(kernels::Status status) {
-  TORCH_CHECK(status.error == nullptr, "elman: a kernel failed: ", status.error);
-}
 
 template <class Job>
 void submit(const Job& job, const kernels::Context& context) {

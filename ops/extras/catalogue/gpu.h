@@ -6,12 +6,9 @@
 
 #include <algorithm>
 
-#ifdef ELMAN_WITH_CUDA
-#include <c10/cuda/CUDAStream.h>
-#endif
-
 #include "catalogue/entry.h"
 #include "catalogue/gpu_jobs.h"
+#include "gpu_context.h"
 
 namespace elman::catalogue {
 
@@ -31,12 +28,7 @@ inline bool suit_own_kernel([[maybe_unused]] at::TensorList tensors) {
 template <class Job>
 void run_own_kernel(const Job& job, at::Device device) {
   const c10::DeviceGuard current(device);
-  kernels::Context context{.target = kernels::Target::kCuda, .gpu = {}};
-#ifdef ELMAN_WITH_CUDA
-  context.stream = c10::cuda::getCurrentCUDAStream(device.index()).stream();
-#endif
-  const kernels::Status status = kernels::run_on_gpu(job, context);
-  TORCH_CHECK(status.error == nullptr, "elman: a kernel failed: ", status.error);
+  ops::check(kernels::run_on_gpu(job, ops::gpu_context(device)));
 }
 
 }  // namespace elman::catalogue

@@ -95,8 +95,10 @@ class NonlinearDelta : public Family {
     bool persistent = false;
     if (x.is_cuda()) {
       const auto tiling = kernels::tile_delta(dtype_of(x), x.size(1), hidden_size, context_for(x.device()).gpu);
-      constexpr double kStepwiseMicroseconds = 16;  // mostly to launch its two kernels
-      persistent = tiling && tiling->step_microseconds() <= kStepwiseMicroseconds && !is_small_step(x, hidden_size);
+      constexpr double kStepwiseMicroseconds = 16;                             // mostly to launch its two kernels
+      const bool narrow = hidden_size <= kernels::DeltaNarrow::kMostChannels;  // that kernel wins at any batch size
+      persistent =
+          tiling && (narrow || tiling->step_microseconds() <= kStepwiseMicroseconds) && !is_small_step(x, hidden_size);
     } else {
       // Rearranging the matrix takes as long as a few steps, and pays while it fits the cache.
       persistent = x.size(0) >= 16 && hidden_size <= 1024;

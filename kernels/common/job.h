@@ -15,7 +15,8 @@ Target cpu_target();
 
 struct GpuLimits {
   int multiprocessors = 0;
-  int64_t shared_bytes = 0;  // the most that one block may have
+  int64_t shared_bytes = 0;   // the most that one block may have
+  bool starts_early = false;  // a kernel can start before the last has ended, and wait for it itself
 };
 
 using Range = std::function<void(int64_t begin, int64_t end)>;

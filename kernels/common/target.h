@@ -25,6 +25,7 @@ inline constexpr Target kTarget = Target::ELMAN_TARGET_NAME;
 
 struct Grid {
   int64_t rows, sequences, channels;
+  bool chained = false;  // a hint that it is one of many short kernels of ours in a row
 };
 
 // The adjacent channels that one pack holds. Lanes past `count` load as zero and are not stored.

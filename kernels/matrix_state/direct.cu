@@ -167,6 +167,7 @@ struct GradientsTile {
 template <class Tile>
 __global__ void __launch_bounds__(Tile::Product::kThreads, Tile::kLeastBlocks)
     tile_kernel(const __grid_constant__ Chunk chunk, unsigned tiles) {
+  ptx::await_earlier_kernels();
   const typename Tile::P panels(chunk, blockIdx.x / tiles);
   Tile::run(chunk, panels, static_cast<int>(blockIdx.x % tiles), *shared_memory<typename Tile::Product>());
 }
@@ -177,7 +178,7 @@ Status launch_tiles(const Chunk& chunk, const Context& context) {
     const int tiles = Tile<T>::count(chunk);
     using Product = typename Tile<T>::Product;
     const dim3 threads(kTeamThreads, Product::kThreads / kTeamThreads);
-    const Launch shape{dim3(chunk.cell.walk.sequences * tiles), threads, sizeof(Product)};
+    const Launch shape{dim3(chunk.cell.walk.sequences * tiles), threads, sizeof(Product), Start::kEarly};
     return launch(tile_kernel<Tile<T>>, shape, context, chunk, tiles);
   });
 }

@@ -21,6 +21,7 @@ struct Shared {
 
 template <class S, class Step, int kSlots>
 __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_constant__ Chunk chunk) {
+  ptx::await_earlier_kernels();
   constexpr int kQuads = kSlots / kParts / 4;
   Shared<kSlots>& shared = *shared_memory<Shared<kSlots>>();
 
@@ -131,7 +132,7 @@ __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_
 
 template <class S, class Step, int kSlots>
 Status launch_serial(const Chunk& chunk, const Context& context) {
-  const Launch shape{dim3(chunk.cell.walk.sequences), dim3(kSlots * kParts), sizeof(Shared<kSlots>)};
+  const Launch shape{dim3(chunk.cell.walk.sequences), dim3(kSlots * kParts), sizeof(Shared<kSlots>), Start::kEarly};
   return launch(serial_kernel<S, Step, kSlots>, shape, context, chunk);
 }
 

@@ -145,7 +145,7 @@ Status launch_shape(const DeltaPersistent& job, const Context& context) {
         const Launch shape{.blocks = dim3(job.tiling.group_blocks, job.tiling.groups),
                            .threads = dim3(kBlockWarps * kWarpSize),
                            .shared_bytes = kSharedBytes,
-                           .cooperative = true};
+                           .start = Start::kTogether};
         return launch(persistent_kernel<Pass, kShape>, shape, context, job, Pass::streams(job.sweep));
       }
     }

@@ -18,7 +18,7 @@ Status launch_sweep(const Scan& job, const Context& context) {
     if (plan.relays) {
       ++shape.threads.y;  // the courier
       shape.shared_bytes = RelayMemory<Sweep>::bytes(plan.slices);
-      shape.cooperative = true;
+      shape.start = Start::kTogether;
       return launch(relay_kernel<Sweep>, shape, context, job, routes);
     }
   }

@@ -122,6 +122,30 @@ def test_scatter_equals_writing_in_order(device, dtype, stride):
     assert catalogue.scatter(*(one.to(device)[::stride] for one in (dst, idx, src))).tolist() == expected
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("captured", [False, True])
+def test_scatters_in_a_queue_wait_for_each_other(captured):
+    """Kernels can only overlap if they are already queued. Each scatter reads the last result, and reuses scratch."""
+    generator = torch.Generator().manual_seed(0)
+    start = torch.randn(2**20, generator=generator, dtype=torch.float64)
+    indices = torch.randint(2**20, (8, 2**20), generator=generator)
+
+    def chain(values, indices):
+        for idx in indices:
+            values = catalogue.scatter(values, idx, values)
+        return values
+
+    on_gpu, graph = (start.cuda(), indices.cuda()), torch.cuda.CUDAGraph()
+    if captured:
+        with torch.cuda.graph(graph):
+            result = chain(*on_gpu)
+        graph.replay()
+    else:
+        torch.cuda._sleep(10_000_000)
+        result = chain(*on_gpu)
+    assert torch.equal(result.cpu(), chain(start, indices))
+
+
 def test_masked_terms_are_zero_whatever_they_hold(of):
     def poisoned(first):
         return of([1.0] * first + [NAN, INF] * 10)

@@ -97,7 +97,7 @@ class OnGpu : public testing::Test {
     const GpuLimits& other = kGpus[random_() % std::size(kGpus)];
     return {.target = Target::kCuda,
             .gpu = {std::min(real_.multiprocessors, other.multiprocessors),
-                    std::min(real_.shared_bytes, other.shared_bytes)}};
+                    std::min(real_.shared_bytes, other.shared_bytes), real_.starts_early && other.starts_early}};
   }
 
   static Context cpu() {

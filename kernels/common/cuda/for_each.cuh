@@ -63,6 +63,7 @@ ELMAN_DEVICE void do_packs(const Task& task, int64_t row, int64_t sequence, int6
 template <class Task>
 __global__ void __launch_bounds__(kTaskThreads, kLeastBlocks<Task>)
     pack_kernel(const Grid grid, const __grid_constant__ Task task) {
+  ptx::await_earlier_kernels();
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   if (row >= grid.rows) return;
   for (int64_t sequence = blockIdx.y; sequence < grid.sequences; sequence += gridDim.y) {
@@ -73,6 +74,7 @@ __global__ void __launch_bounds__(kTaskThreads, kLeastBlocks<Task>)
 template <class Task>
 __global__ void __launch_bounds__(kTaskThreads, kLeastBlocks<Task>)
     row_kernel(const Grid grid, const __grid_constant__ Task task) {
+  ptx::await_earlier_kernels();
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   if (row >= grid.rows) return;
   for (int64_t sequence = blockIdx.y; sequence < grid.sequences; sequence += gridDim.y) {
@@ -91,9 +93,10 @@ __global__ void __launch_bounds__(kPhaseThreads, 1) phase_kernel(const Grid grid
 // A block takes as many rows as fill it, with `across` threads on each.
 inline Launch over_rows(const Grid& grid, int64_t across, int64_t blocks_across) {
   const int64_t rows = kTaskThreads / across;
-  return {dim3(ceil_div(grid.rows, rows), clamp(grid.sequences, 1, kMostBlocksInYOrZ),
-               clamp(blocks_across, 1, kMostBlocksInYOrZ)),
-          dim3(across, rows)};
+  return {.blocks = dim3(ceil_div(grid.rows, rows), clamp(grid.sequences, 1, kMostBlocksInYOrZ),
+                         clamp(blocks_across, 1, kMostBlocksInYOrZ)),
+          .threads = dim3(across, rows),
+          .start = grid.chained ? Start::kEarly : Start::kPlain};
 }
 
 template <class Task>

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include "common/cuda/ptx.cuh"
 #include "common/target.h"
 
 namespace elman::kernels {
@@ -11,10 +12,18 @@ inline namespace ELMAN_TARGET {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
+enum class Start : std::uint8_t {
+  kPlain,
+  kTogether,  // all blocks run at the same time, or the launch fails
+  // While the last kernel is ending, where the GPU can. Every thread must begin with ptx::await_earlier_kernels(). This
+  // saves 1.5 us between kernels of ours, and loses time after one of cuBLAS's in a graph.
+  kEarly,
+};
+
 struct Launch {
   dim3 blocks, threads;
   int64_t shared_bytes = 0;
-  bool cooperative = false;  // all blocks run at the same time, or the launch fails
+  Start start = Start::kPlain;
 };
 
 inline Status status_of(cudaError_t error) {
@@ -39,15 +48,20 @@ Status launch(void (*kernel)(Arguments...), const Launch& shape, const Context& 
     if (error != cudaSuccess) return status_of(error);
   }
 
-  cudaLaunchAttribute cooperative{};
-  cooperative.id = cudaLaunchAttributeCooperative;
-  cooperative.val.cooperative = 1;
+  cudaLaunchAttribute start{};
+  if (shape.start == Start::kTogether) {
+    start.id = cudaLaunchAttributeCooperative;
+    start.val.cooperative = 1;
+  } else if (shape.start == Start::kEarly && context.gpu.starts_early) {
+    start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    start.val.programmaticStreamSerializationAllowed = 1;
+  }
   const cudaLaunchConfig_t config{.gridDim = shape.blocks,
                                   .blockDim = shape.threads,
                                   .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
                                   .stream = static_cast<cudaStream_t>(context.stream),
-                                  .attrs = &cooperative,
-                                  .numAttrs = shape.cooperative ? 1U : 0U};
+                                  .attrs = &start,
+                                  .numAttrs = start.id == cudaLaunchAttributeIgnore ? 0U : 1U};
   return status_of(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

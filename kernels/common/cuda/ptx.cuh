@@ -1,4 +1,4 @@
-// Every PTX instruction that the kernels spell out. All of them exist from sm_80 on.
+// Every PTX instruction that the kernels spell out. Unless noted, they exist from sm_80 on.
 #pragma once
 
 #include "common/types.h"
@@ -119,6 +119,14 @@ ELMAN_DEVICE T* opaque(T* pointer) {
 // x, in a way that not even ptxas can see through, so that nothing made from it is moved out of a loop. Called by
 // whole warps.
 ELMAN_DEVICE uint32_t afresh(uint32_t x) { return x & __activemask(); }
+
+// Returns once the stream's earlier kernels have ended, and their writes can be read. Before sm_90, no kernel starts
+// sooner than that.
+ELMAN_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 ELMAN_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

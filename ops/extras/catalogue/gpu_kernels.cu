@@ -9,11 +9,14 @@ namespace {
 
 constexpr int kThreads = 256;
 
-Launch over(int64_t count) { return {dim3(ceil_div(count, kThreads)), dim3(kThreads)}; }
+Launch over(int64_t count) {
+  return {.blocks = dim3(ceil_div(count, kThreads)), .threads = dim3(kThreads), .start = Start::kEarly};
+}
 ELMAN_DEVICE int64_t place() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 
 // Winners count from 1, and 0 is none.
 __global__ void claim_kernel(const OrderedScatter job) {
+  ptx::await_earlier_kernels();
   if (place() >= job.writes) return;
   const int64_t index = job.idx[place()];
   assert(index >= 0 && index < job.size && "elman::scatter: an index is out of range");
@@ -22,6 +25,7 @@ __global__ void claim_kernel(const OrderedScatter job) {
 
 template <class T>
 __global__ void collect_kernel(const OrderedScatter job) {
+  ptx::await_earlier_kernels();
   if (place() >= job.size) return;
   const std::uint32_t winner = job.winners[place()];
   static_cast<T*>(job.out)[place()] =
@@ -29,6 +33,7 @@ __global__ void collect_kernel(const OrderedScatter job) {
 }
 
 __global__ void poison_kernel(const Poison job) {
+  ptx::await_earlier_kernels();
   if (place() >= job.points) return;
   double zero = 0;
   for (int64_t axis = 0; axis < job.axes; ++axis) zero += 0 * job.coordinates[place() * job.axes + axis];

@@ -1,13 +1,14 @@
 """Turns a job into a row: builds its workload, checks the results, and only then times it."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from benchmarks import ours, peers, timing
-from benchmarks.records import PROJECTION, Job, Row, Workload
+from benchmarks import classic, ours, peers, timing
+from benchmarks.records import CLASSIC_CELLS, PROJECTION, Job, Row, Workload
 
 # The call that is timed is checked on its last steps. The float64 loop joins it some steps earlier from a zero state,
 # which the inputs' short memory has forgotten by then.
@@ -21,10 +22,14 @@ PEER_TOLERANCE = 0.1
 def tolerance(job: Job) -> float:
     if not job.is_ours:
         return PEER_TOLERANCE
+    if job.type == "tf32" and job.cell in CLASSIC_CELLS:
+        return 2e-3
     return 1e-4 if job.type in ("float32", "complex64") else 1e-2
 
 
 def build(job: Job) -> Workload:
+    if job.cell in CLASSIC_CELLS and job.implementation not in peers.OPTIONAL:
+        return classic.build(job)
     if job.is_ours:
         return ours.build(job)
     if job.implementation in peers.OPTIONAL:
@@ -43,7 +48,7 @@ def largest_error(workload: Workload, grad_y: Tensor) -> float | None:
     axis = workload.time_axis
 
     def last(tensor: Tensor, steps: int) -> Tensor:
-        steps = min(steps, tensor.shape[axis])
+        steps = tensor.shape[axis] if workload.checks_all else min(steps, tensor.shape[axis])
         return tensor.narrow(axis, tensor.shape[axis] - steps, steps)
 
     def window(name: str, tensor: Tensor) -> Tensor:
@@ -109,12 +114,14 @@ def describe(error: Exception) -> str:
 def measure(job: Job) -> Row:
     """A failure is recorded in the row, beside whatever was measured before it."""
     torch.manual_seed(0)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = job.type == "tf32"
+    torch.backends.cudnn.allow_tf32 = job.type == "tf32"
+    # The classic layers' "tf32" rows have PyTorch's defaults, which allow it in cuDNN alone.
+    torch.backends.cuda.matmul.allow_tf32 = job.type == "tf32" and job.cell not in CLASSIC_CELLS
     row = Row(job)
     try:
-        workload = build(job)
-        row.algorithm, row.floor_bytes = workload.algorithm, workload.floor_bytes
-        check_and_time(row, workload)
+        with contextlib.closing(build(job)) as workload:
+            row.algorithm, row.floor_bytes = workload.algorithm, workload.floor_bytes
+            check_and_time(row, workload)
     except Exception as error:
         row.problem = describe(error)
     return row

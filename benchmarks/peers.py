@@ -76,15 +76,15 @@ def s5_pytorch(module: ModuleType, job: Job) -> Workload:
     return Workload(lambda u, **_: layer(u), inputs, oracle, ["u"], time_axis=1)
 
 
-def onnx_gru(module: ModuleType, job: Job) -> Workload:
-    """nn.GRU, exported to ONNX's own GRU operator. It only infers."""
-    gru, x, file = torch.nn.GRU(*job.shape.of("IH")), job.randn("TBI"), io.BytesIO()
-    torch.onnx.export(gru, (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
+def onnx_rnn(kind: type[torch.nn.Module], module: ModuleType, job: Job) -> Workload:
+    """PyTorch's layer, exported to ONNX's own operator. It only infers."""
+    layer, x, file = kind(*job.shape.of("IH"), job.shape.layers), job.randn("TBI"), io.BytesIO()
+    torch.onnx.export(layer, (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
     options = module.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = module.InferenceSession(file.getvalue(), options)
     return Workload(
-        lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), {"x": x}, lambda x: gru(x)[0], trains=False
+        lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), {"x": x}, lambda x: layer(x)[0], trains=False
     )
 
 
@@ -102,7 +102,8 @@ class Package:
 
 # In the order in which they run. The last compiles a C++ extension when it is first imported, which takes longest.
 OPTIONAL = {
-    "ONNX Runtime GRU": Package("onnxruntime", "onnxruntime", onnx_gru),
+    "ONNX Runtime GRU": Package("onnxruntime", "onnxruntime", partial(onnx_rnn, torch.nn.GRU)),
+    "ONNX Runtime LSTM": Package("onnxruntime", "onnxruntime", partial(onnx_rnn, torch.nn.LSTM)),
     "s5-pytorch": Package("s5-pytorch", "s5", s5_pytorch),
     "accelerated-scan Triton": Package("accelerated-scan", "accelerated_scan.scalar", accelerated_scan),
     "accelerated-scan complex": Package("accelerated-scan", "accelerated_scan.complex", accelerated_scan),

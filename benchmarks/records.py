@@ -8,6 +8,7 @@ from torch import Tensor
 
 OURS = "elman"
 PROJECTION = "projection alone"
+CLASSIC_CELLS = ("lstm", "gru")
 
 # tf32 is float32 with TF32 allowed in cuBLAS and cuDNN. autocast is float32 weights under bfloat16 autocast.
 TYPES = {
@@ -29,9 +30,12 @@ class Shape:
     H: int
     I: int = 0
     N: int = 0
+    layers: int = 1
+    directions: int = 1
 
     def __str__(self) -> str:
         extras = [f"{letter}={size}" for letter, size in (("I", self.I), ("N", self.N)) if size]
+        extras += [f"{self.layers} layers"] * (self.layers > 1) + ["both ways"] * (self.directions > 1)
         return ", ".join([str(self.T), str(self.B), str(self.H), *extras])
 
     def of(self, letters: str) -> list[int]:
@@ -41,7 +45,7 @@ class Shape:
 @dataclass(frozen=True)
 class Job:
     suite: str
-    work: str  # an op, or "<cell> step", or "<cell> language model"
+    work: str  # an op, or a cell and what is done with it, such as "e63 step"
     shape: Shape
     type: str
     device: str
@@ -76,6 +80,8 @@ class Workload:
     time_axis: int = 0  # of those, and of y
     update: Callable[[Sequence[Tensor]], None] | None = None  # what training does with the gradients
     trains: bool = True  # if not, only y is checked, against the oracle on the whole input
+    checks_all: bool = False  # against the oracle on the whole input, and not on its last steps
+    close: Callable[[], None] = lambda: None  # after the last call
     algorithm: str = ""
     floor_bytes: tuple[int, int] | None = None  # the least memory traffic of forward, and of training
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from benchmarks.ours import STEP_MODULES
-from benchmarks.records import OURS, PROJECTION, Job, Shape
+from benchmarks.records import CLASSIC_CELLS, OURS, PROJECTION, Job, Shape
 
 MAIN = Shape(512, 32, 1536)
 MAIN_MATRIX = replace(MAIN, N=64)
@@ -17,6 +17,24 @@ LOOP = "PyTorch loop"
 STEPWISE = f"{OURS} stepwise"
 GROWTH = 10  # of T, in the scaling suite
 
+# The layers of published models and recipes. Where a project fixes no T or B, we chose one.
+TRAINED_LAYERS = {
+    "pyannote": ("lstm", Shape(589, 32, 128, I=60, layers=4, directions=2)),
+    "NeuralHydrology": ("lstm", Shape(365, 256, 128, I=32)),
+    "DPRNN": ("lstm", Shape(250, 520, 128, directions=2)),
+    "kraken": ("lstm", Shape(400, 16, 200, I=400, directions=2)),
+    "Resemblyzer": ("lstm", Shape(160, 640, 256, I=40, layers=3)),
+    "DeepFilterNet": ("gru", Shape(300, 64, 256, layers=2)),
+    "RNNoise": ("gru", Shape(2000, 128, 384)),
+    "BSRNN, over time": ("lstm", Shape(201, 136, 392, I=196, directions=2)),
+    "BSRNN, over bands": ("lstm", Shape(34, 804, 392, I=196, directions=2)),
+    "EnCodec": ("lstm", Shape(75, 64, 512, layers=2)),
+    "word_language_model": ("lstm", Shape(35, 20, 650, layers=2)),
+    "FlashRNN's paper": ("lstm", Shape(1024, 16, 768)),
+    "Bonito": ("lstm", Shape(1667, 64, 1024)),
+    "DeepAR": ("lstm", Shape(200, 32, 40, layers=2)),
+}
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -27,6 +45,32 @@ class Comparison:
     peers: Sequence[str] = ()
     type: str = "bfloat16"
     device: str = "cuda"
+
+
+def classic() -> Iterator[Comparison]:
+    for cell, shape in TRAINED_LAYERS.values():
+        yield Comparison(cell, shape, [f"nn.{cell.upper()}"], "float16")
+        yield Comparison(cell, shape)
+        yield Comparison(cell, shape, [f"nn.{cell.upper()}"], "tf32")
+
+
+def classic_forms() -> Iterator[Comparison]:
+    for name in ("NeuralHydrology", "kraken", "EnCodec"):
+        cell, shape = TRAINED_LAYERS[name]
+        for work in (cell, f"{cell} packed", f"{cell} with resets")[: 4 - shape.directions]:
+            yield Comparison(work, shape, type="float16")
+        yield Comparison(cell, replace(shape, H=shape.H - 3), type="float16")
+    yield Comparison("lstm with resets", Shape(128, 8, 128, I=512), ["nn.LSTM"], "tf32")
+    for type_name in ("tf32", "autocast"):
+        yield Comparison("lstm model", Shape(256, 32, 256, layers=2), ["nn.LSTM"], type_name)
+
+
+def classic_cpu() -> Iterator[Comparison]:
+    for shape in (Shape(365, 64, 128, I=32), Shape(256, 16, 256)):
+        for cell in CLASSIC_CELLS:
+            yield Comparison(cell, shape, [f"nn.{cell.upper()}", f"ONNX Runtime {cell.upper()}"], "float32", "cpu")
+    for B in (1, 16):
+        yield Comparison("lstm", Shape(160, B, 256, I=40, layers=3), ["nn.LSTM", "ONNX Runtime LSTM"], "float32", "cpu")
 
 
 def e63() -> Iterator[Comparison]:
@@ -104,25 +148,28 @@ def language_model() -> Iterator[Comparison]:
             yield Comparison(f"{cell} language model", MAIN, type=type_name)
 
 
-MAIN_GPU_SUITES = [e63, scan, e63m, s5, scaling]
+MAIN_GPU_SUITES = [classic, e63, scan, e63m, s5, scaling]
 SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
     suite.__name__.replace("_", "-"): suite
-    for suite in [*MAIN_GPU_SUITES, cpu, e63_shapes, e63_grid, float32, small_step, language_model]
+    for suite in [*MAIN_GPU_SUITES, classic_forms, classic_cpu, cpu, e63_shapes, e63_grid, float32, small_step, language_model]
 }
 
 
 def named_algorithms(work: str) -> list[str]:
     cell = work.removesuffix("_recurrence")
+    if cell in CLASSIC_CELLS:
+        return []  # PyTorch's interface has no place for one
     names = {"e63": ["persistent", "stepwise"], "e63m": ["chunked", "stepwise"]}.get(cell, ["sequential", "parallel"])
     return [f"{OURS} {name}" for name in names]
 
 
 def wants_graph(comparison: Comparison, implementation: str) -> bool:
-    """A recurrence can be over in less time than Python takes to launch it, and so can a step of the stepwise path."""
+    """Eager cuDNN is mostly bound by launches, and so is our own work where it is short."""
     if implementation == "accelerated-scan Triton" and comparison.shape.T % 2048:
         return False  # it reads past the end of its tensors there, which faults in a graph's own memory pool
     bare = comparison.work.endswith(("_recurrence", "linear_scan"))
-    return comparison.device == "cuda" and (bare or implementation == STEPWISE)
+    beside_cudnn = comparison.work.split()[0] in (*CLASSIC_CELLS, "e63") and not comparison.work.endswith(("model", "step"))
+    return comparison.device == "cuda" and (bare or beside_cudnn)
 
 
 def jobs(suite: str, every_algorithm: bool = False) -> Iterator[Job]:

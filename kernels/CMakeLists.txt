@@ -6,25 +6,50 @@ set(shared_sources
     matrix_state/forward.cpp
     matrix_state/rows.cpp
     matrix_state/step.cpp
-    nonlinear_delta/round.cpp
-    nonlinear_delta/step.cpp
     projection/thin.cpp
     scan/discretize.cpp
     scan/step.cpp)
 # Built once for each CPU instruction set.
-set(cpu_sources matrix_state/serial_on_threads.cpp nonlinear_delta/on_threads.cpp scan/on_threads.cpp)
-set(cuda_sources common/cuda/limits.cu common/cuda/upload.cu matrix_state/direct.cu matrix_state/serial.cu
-                 nonlinear_delta/narrow.cu nonlinear_delta/persistent.cu scan/backward.cu scan/forward.cu)
+set(cpu_sources dense/panels.cpp matrix_state/serial_on_threads.cpp scan/on_threads.cpp)
+set(cuda_sources common/cuda/limits.cu common/cuda/upload.cu dense/prologue.cu matrix_state/direct.cu
+                 matrix_state/serial.cu scan/backward.cu scan/forward.cu)
+
+# Each dense kernel is compiled for each dense cell of the table on its own, so that a cell rebuilds only itself.
+function(add_dense_kernel sources header job suffix)
+  cmake_path(GET header STEM kernel)
+  set(made "${CMAKE_CURRENT_BINARY_DIR}/dense/${name}_${kernel}.${suffix}")
+  configure_file(dense/instantiate.in "${made}" @ONLY)
+  set(${sources} ${${sources}} "${made}" PARENT_SCOPE)
+endfunction()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cells/table.def)
+file(READ cells/table.def table)
+string(REGEX MATCHALL "\nELMAN_DENSE_CELL\\([a-z0-9_]+, [A-Za-z0-9]+" dense_rows "${table}")
+foreach(row IN LISTS dense_rows)
+  string(REGEX MATCH "\\((.+), (.+)" _ "${row}")
+  set(name "${CMAKE_MATCH_1}")
+  set(formulas "${CMAKE_MATCH_2}")
+  string(APPEND dense_includes "#include \"cells/${name}.h\"\n")
+  add_dense_kernel(cpu_sources on_threads.h DenseOnThreads cpp)
+  add_dense_kernel(cpu_sources round.h DenseRound cpp)
+  add_dense_kernel(cpu_sources step.h DenseStep cpp)
+  add_dense_kernel(cuda_sources round.h DenseRound cu)
+  add_dense_kernel(cuda_sources step.h DenseStep cu)
+  add_dense_kernel(cuda_sources block.cuh DenseThrough<Exchange::kBlock> cu)
+  add_dense_kernel(cuda_sources cluster.cuh DenseThrough<Exchange::kCluster> cu)
+  add_dense_kernel(cuda_sources grid.cuh DenseThrough<Exchange::kL2> cu)
+endforeach()
+file(CONFIGURE OUTPUT dense_cells.h CONTENT "${dense_includes}")
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-include_directories(.)
+include_directories(. "${CMAKE_CURRENT_BINARY_DIR}")
 # Fused multiply-adds are off by default in standard C++ mode. The wide packs never cross a file's boundary.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O2;-ffp-contract=fast;-Wno-psabi>")
 
 # The portable build comes first, so the linker takes its copy of any library function that all builds emit.
-add_library(elman_kernels STATIC common/cpu/target.cpp nonlinear_delta/tiling.cpp scan/plan.cpp ${shared_sources}
-                                 ${cpu_sources})
+add_library(elman_kernels STATIC common/cpu/target.cpp dense/layout.cpp dense/tiling.cpp scan/plan.cpp
+                                 ${shared_sources} ${cpu_sources})
 target_include_directories(elman_kernels INTERFACE .)
 
 function(add_instruction_set name level bits)

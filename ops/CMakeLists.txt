@@ -14,11 +14,31 @@ function(elman_op_library name)
 endfunction()
 
 # libelman_ops.so: the recurrent cells.
-add_library(elman_ops SHARED api.cpp arguments.cpp autograd.cpp bridge.cpp cells.cpp chunk_products.cpp matrix_state.cpp
-                             nonlinear_delta.cpp projection.cpp recurrence.cpp s5.cpp scan.cpp schemas.cpp)
+add_library(
+  elman_ops SHARED
+  api.cpp
+  arguments.cpp
+  autograd.cpp
+  bridge.cpp
+  cells.cpp
+  chunk_products.cpp
+  dense.cpp
+  dense_family.cpp
+  dense_layer.cpp
+  dense_layer_autograd.cpp
+  gemm.cpp
+  matrix_state.cpp
+  packing.cpp
+  projection.cpp
+  recurrence.cpp
+  s5.cpp
+  scan.cpp
+  schemas.cpp
+  stack.cpp
+  table.cpp)
 elman_op_library(ops)
 target_compile_definitions(elman_ops PRIVATE AT_PER_OPERATOR_HEADERS C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
-target_link_libraries(elman_ops PRIVATE elman_kernels)
+target_link_libraries(elman_ops PRIVATE elman_kernels ${CMAKE_DL_LIBS})
 set_source_files_properties(api.cpp PROPERTIES COMPILE_DEFINITIONS "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
 
 # at::parallel_for is inline, and runs on one thread unless its caller is compiled for OpenMP.

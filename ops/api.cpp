@@ -53,6 +53,34 @@ Result s5(const Tensor& u, const Tensor& Lambda, const Tensor& B, const Tensor& 
   return call<s5>("elman::s5", u, Lambda, B, C, D, dt, h0, lengths, reset, reverse, algorithm);
 }
 
+LstmResult lstm(const Tensor& x, at::TensorList params, const OptionalTensor& h0, const OptionalTensor& c0,
+                const OptionalTensor& lengths, const OptionalTensor& reset, bool reverse, std::int64_t num_layers,
+                bool bidirectional, double dropout, const OptionalTensor& batch_sizes, std::string_view algorithm) {
+  return call<lstm>("elman::lstm", x, params, h0, c0, lengths, reset, reverse, num_layers, bidirectional, dropout,
+                    batch_sizes, algorithm);
+}
+
+Result gru(const Tensor& x, at::TensorList params, const OptionalTensor& h0, const OptionalTensor& lengths,
+           const OptionalTensor& reset, bool reverse, std::int64_t num_layers, bool bidirectional, double dropout,
+           const OptionalTensor& batch_sizes, std::string_view algorithm) {
+  return call<gru>("elman::gru", x, params, h0, lengths, reset, reverse, num_layers, bidirectional, dropout,
+                   batch_sizes, algorithm);
+}
+
+Result rnn_tanh(const Tensor& x, at::TensorList params, const OptionalTensor& h0, const OptionalTensor& lengths,
+                const OptionalTensor& reset, bool reverse, std::int64_t num_layers, bool bidirectional, double dropout,
+                const OptionalTensor& batch_sizes, std::string_view algorithm) {
+  return call<rnn_tanh>("elman::rnn_tanh", x, params, h0, lengths, reset, reverse, num_layers, bidirectional, dropout,
+                        batch_sizes, algorithm);
+}
+
+Result rnn_relu(const Tensor& x, at::TensorList params, const OptionalTensor& h0, const OptionalTensor& lengths,
+                const OptionalTensor& reset, bool reverse, std::int64_t num_layers, bool bidirectional, double dropout,
+                const OptionalTensor& batch_sizes, std::string_view algorithm) {
+  return call<rnn_relu>("elman::rnn_relu", x, params, h0, lengths, reset, reverse, num_layers, bidirectional, dropout,
+                        batch_sizes, algorithm);
+}
+
 Result e61_recurrence(const Tensor& gate, const Tensor& value, const OptionalTensor& h0, const OptionalTensor& lengths,
                       const OptionalTensor& reset, bool reverse, bool self_gate, std::string_view algorithm) {
   return call<e61_recurrence>("elman::e61_recurrence", gate, value, h0, lengths, reset, reverse, self_gate, algorithm);

@@ -1,15 +1,11 @@
 #include "arguments.h"
 
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include <algorithm>
 
-#include "common/upload.h"
 #include "dispatch.h"
 
 namespace elman::ops {
@@ -113,14 +109,7 @@ Tensor Arguments::lengths_on_device(const Tensor& lengths) const {
     return lengths;
   }
 
-  const Tensor checked = ops::call<checked_lengths>("elman::_checked_lengths", op_, lengths, steps());
-  const at::Device device = main_.tensor.device();
-  if (!device.is_cuda() || at::isTensorSubclassLike(checked)) return checked.to(device);
-  const c10::DeviceGuard guard(device);
-  Tensor uploaded = at::empty(checked.sizes(), checked.options().device(device));
-  const kernels::Upload job{checked.const_data_ptr<int64_t>(), uploaded.mutable_data_ptr<int64_t>(), checked.numel()};
-  check(kernels::run_on_gpu(job, context_for(device)));
-  return uploaded;
+  return upload(ops::call<checked_lengths>("elman::_checked_lengths", op_, lengths, steps()), main_.tensor.device());
 }
 
 Call Arguments::call(std::string_view cell, const Sequence& sequence, c10::SymIntArrayRef state,

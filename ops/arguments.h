@@ -12,7 +12,7 @@ struct Named {
 
 // The arguments that every op ends with.
 struct Sequence {
-  const OptionalTensor &h0, &lengths, &reset;
+  OptionalTensor h0, lengths, reset;
   bool reverse;
   std::string_view algorithm;
 };

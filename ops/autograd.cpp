@@ -8,21 +8,12 @@
 
 #include "discretize.h"
 #include "projection.h"
+#include "tracking.h"
 
 namespace elman::ops {
 namespace {
 
 using torch::autograd::AutogradContext;
-
-// While one lives, ops go straight to their CPU, CUDA or Meta kernels.
-struct BelowAutograd {
-  c10::impl::ExcludeDispatchKeyGuard guard{c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-};
-
-// Forward-mode tangents count too: a Function refuses them, whereas going round it would drop them.
-bool is_tracked(const Tensor& tensor) {
-  return (at::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(/*level=*/0).defined();
-}
 
 // Inputs, biases, then the weight and h0 if they are there.
 Tensors operands_of(const Call& call) {

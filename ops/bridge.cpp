@@ -1,10 +1,13 @@
 #include "bridge.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ops/bmm.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/empty.h>
 
 #include <array>
 #include <vector>
+
+#include "common/upload.h"
 
 namespace elman::ops {
 namespace {
@@ -64,20 +67,27 @@ Tensor aligned(const Tensor& tensor) {
   return fits ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
 }
 
+kernels::Walk walk_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse) {
+  const kernels::View cuts = view_of(reset);
+  return {.steps = x.size(0),
+          .sequences = x.size(1),
+          .lengths = view_of(lengths),
+          .reset = {cuts.data, cuts.sequence_stride, cuts.channel_stride, 0},
+          .reverse = reverse};
+}
+
+Tensor upload(const Tensor& values, at::Device device) {
+  if (!device.is_cuda() || at::isTensorSubclassLike(values)) return values.to(device);
+  const c10::DeviceGuard guard(device);
+  Tensor uploaded = at::empty(values.sizes(), values.options().device(device));
+  const kernels::Upload job{values.const_data_ptr<int64_t>(), uploaded.mutable_data_ptr<int64_t>(), values.numel()};
+  check(kernels::run_on_gpu(job, context_for(device)));
+  return uploaded;
+}
+
 kernels::Context context_for(at::Device device) {
   if (device.is_cuda()) return gpu_context(device);
   return {.target = kernels::cpu_target(), .parallel_for = parallel_for, .gpu = {}};
-}
-
-void multiply_into(Tensor& out, const Tensor& a, const Tensor& b) {
-  const at::ScalarType wide = state_type(out.scalar_type());
-  if (out.scalar_type() == a.scalar_type() && (out.is_cuda() || out.scalar_type() == wide)) {
-    at::bmm_out(out, a, b);
-  } else if (out.is_cuda()) {
-    at::bmm_out(out, a, b, wide);
-  } else {
-    out.copy_(at::bmm(a.to(wide), b.to(wide)));  // few CPUs are quick in 16 bits
-  }
 }
 
 }  // namespace elman::ops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "common/sequence.h"
 #include "gpu_context.h"
@@ -25,6 +26,22 @@ kernels::View rows_of(const Tensor& tensor);
 // The tensor itself if it is contiguous and starts at a multiple of 16 bytes, or else such a copy.
 Tensor aligned(const Tensor& tensor);
 
+// For inputs like x [T, B, .]. The masks may be undefined.
+kernels::Walk walk_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse);
+
+// A contiguous int64 tensor of the CPU, on `device`. It does not wait for the GPU, and a CUDA graph can capture it.
+Tensor upload(const Tensor& values, at::Device device);
+
+// The scope of a CPU or CUDA kernel that works on tensors like this one.
+class Running {
+ public:
+  explicit Running(const Tensor& like) : device_(like.device()) {}
+
+ private:
+  c10::DeviceGuard device_;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+};
+
 // The current stream of a CUDA device, or the threads of the CPU.
 kernels::Context context_for(at::Device device);
 
@@ -32,9 +49,5 @@ template <class Job>
 void submit(const Job& job, const kernels::Context& context) {
   check(kernels::run(job, context));
 }
-
-// out = a b for batches of matrices, accumulated in the state's type. `out` has that type or a's. On the GPU this is
-// cuBLAS.
-void multiply_into(Tensor& out, const Tensor& a, const Tensor& b);
 
 }  // namespace elman::ops

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "gemm.h"
+
 namespace elman::ops {
 namespace {
 
@@ -26,16 +28,16 @@ class CopiedProducts : public ChunkProducts {
 
   void open_chunk() override {
     work_.start<kernels::LoadChunk>();
-    multiply_into(work_.dots, left_, right_);
+    gemm(work_.dots, left_, right_, Precision::kAsMatmul);
     // The later products weigh other documents' rows by zero. Within its own, a NaN has gone into the dots.
     if (work_.call.reset.defined()) rows_.nan_to_num_(0, 0, 0);
   }
 
   void close_chunk() override {
-    multiply_into(change_, by_slot_, vectors_);
+    gemm(change_, by_slot_, vectors_, Precision::kAsMatmul);
     chunk_.carry.change = rows_of(change_);
     if (!chunk_.cell.backward) return;
-    multiply_into(grad_rows_, work_.multiples, rows_);
+    gemm(grad_rows_, work_.multiples, rows_, Precision::kAsMatmul);
     work_.start<kernels::StoreGradients>();
   }
 

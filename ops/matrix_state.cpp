@@ -132,6 +132,10 @@ class MatrixState : public Family {
     return x.size(0) <= 3 ? "stepwise" : "chunked";
   }
 
+  [[nodiscard]] std::vector<c10::SymInt> state_shape(const c10::SymInt& first, const c10::SymInt& last) const override {
+    return {last, first};
+  }
+
   [[nodiscard]] Shapes shapes(const Call& call) const override {
     const c10::SymInt slots = call.weight.sym_size(0), first = call.inputs[0].sym_size(2);
     const c10::SymInt width = call.inputs.size() == 1 ? first / 2 - slots : first;
@@ -178,9 +182,8 @@ class MatrixState : public Family {
 
 }  // namespace
 
-const Family* find_matrix_state(std::string_view cell) {
-  static const MatrixState kFamily;
-  return cell == "e63m" ? &kFamily : nullptr;
+std::unique_ptr<Family> make_family(const CellRow& /*row*/, MatrixStateCell /*cell*/) {
+  return std::make_unique<MatrixState>();
 }
 
 }  // namespace elman::ops

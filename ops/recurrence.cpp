@@ -3,9 +3,9 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/zeros.h>
-#include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "arguments.h"
 #include "dispatch.h"
 
 namespace elman::ops {
@@ -53,24 +53,15 @@ void pass_through(const Tensors& results, const Tensor& state, const Tensor& fro
   if (from.defined()) state.copy_(from);
 }
 
-// The scope of a CPU or CUDA kernel.
-class Running {
- public:
-  explicit Running(const Call& call) : device_(call.main().device()) {}
-
- private:
-  c10::DeviceGuard device_;
-  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
-};
-
 Call with_named_algorithm(Call call, const Tensor& state) {
-  if (call.algorithm == "auto") call.algorithm = family_of(call.cell).choose(call.main(), state.size(-1));
+  const Family& family = family_of(call.cell);
+  if (call.algorithm == "auto" && !family.takes_auto()) call.algorithm = family.choose(call.main(), state.size(-1));
   return call;
 }
 
 Tensors forward(ELMAN_CALL_PARAMETERS, bool save) {
   const Call call = ELMAN_CALL;
-  const Running running(call);
+  const Running running(call.main());
   const Family& family = family_of(cell);
   const Shapes shapes = family.shapes(call);
   Tensors results = new_results(call, shapes, save);
@@ -86,7 +77,7 @@ Tensors forward(ELMAN_CALL_PARAMETERS, bool save) {
 Tensors backward(ELMAN_CALL_PARAMETERS, at::TensorList saved, const OptionalTensor& grad_y,
                  const OptionalTensor& grad_h_n, int64_t wanted) {
   const Call call = ELMAN_CALL;
-  const Running running(call);
+  const Running running(call.main());
   const Family& family = family_of(cell);
   const Shapes shapes = family.shapes(call);
   Tensors grads = new_gradients(call, shapes, wanted);
@@ -145,15 +136,6 @@ Tensor Call::new_steps(const c10::SymInt& width) const {
   return new_sequence(main().sym_size(0), main().sym_size(1), width, batch_first, main().options());
 }
 
-kernels::Walk Call::walk() const {
-  kernels::View cuts = view_of(reset);
-  return {.steps = main().size(0),
-          .sequences = main().size(1),
-          .lengths = view_of(lengths),
-          .reset = {cuts.data, cuts.sequence_stride, cuts.channel_stride, 0},
-          .reverse = reverse};
-}
-
 kernels::Bias Call::bias(size_t index) const {
   if (index >= biases.size()) return {};
   return {view_of(biases[index]), biases[index].scalar_type() != main().scalar_type()};
@@ -164,12 +146,19 @@ Tensors Shapes::split(const Tensors& tensors) const {
   return tensors[0].defined() ? tensors[0].split_with_sizes_symint(inputs, 2) : Tensors(inputs.size());
 }
 
+void Family::check_weight(const Arguments& arguments, const Named& weight, const c10::SymInt& width) const {
+  arguments.expect(weight, {width, width}, arguments.type());
+}
+
 const Family& family_of(std::string_view cell) {
-  for (const auto find : {find_scan, find_nonlinear_delta, find_matrix_state}) {
-    if (const Family* family = find(cell)) return *family;
-  }
-  TORCH_CHECK(false, "elman: cell must be e61, e62, e63, e63m, min_gru, min_lstm, linear_scan or s5, but got '", cell,
-              "'");
+  static const auto kFamilies = [] {
+    std::vector<std::unique_ptr<Family>> families;
+    for (const CellRow& row : cell_rows()) {
+      families.push_back(std::visit([&](auto kernel) { return make_family(row, kernel); }, row.kernel));
+    }
+    return families;
+  }();
+  return *kFamilies[&row_of(cell) - cell_rows().data()];
 }
 
 Result recur(const Call& call) {

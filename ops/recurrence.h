@@ -3,16 +3,19 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "bridge.h"
 #include "elman/ops.h"
+#include "table.h"
 
 namespace elman::ops {
 
-using Tensors = std::vector<Tensor>;
+class Arguments;
+struct Named;
 
 // The arguments of the private ops, already checked. Absent tensors are undefined.
 struct Call {
@@ -34,7 +37,7 @@ struct Call {
   // A new [T, B, width] tensor.
   [[nodiscard]] Tensor new_steps(const c10::SymInt& width) const;
 
-  [[nodiscard]] kernels::Walk walk() const;
+  [[nodiscard]] kernels::Walk walk() const { return walk_of(main(), lengths, reset, reverse); }
   [[nodiscard]] kernels::View steps_of(const Tensor& tensor) const { return view_of(tensor, reverse); }
   [[nodiscard]] kernels::Bias bias(size_t index) const;
 };
@@ -69,6 +72,16 @@ class Family {
   [[nodiscard]] virtual std::array<std::string_view, 2> algorithms() const = 0;
   // What "auto" means for inputs like x [T, B, .].
   [[nodiscard]] virtual std::string_view choose(const Tensor& x, int64_t hidden_size) const = 0;
+  // Whether forward() and backward() get "auto" itself, and choose by more than choose() is told.
+  [[nodiscard]] virtual bool takes_auto() const { return false; }
+
+  // Of the recurrent weight, for a cell whose last input has this width. By default it is square.
+  virtual void check_weight(const Arguments& arguments, const Named& weight, const c10::SymInt& width) const;
+  // Of one sequence's state, from the widths of the first and the last input.
+  [[nodiscard]] virtual std::vector<c10::SymInt> state_shape(const c10::SymInt& first,
+                                                             const c10::SymInt& /*last*/) const {
+    return {first};
+  }
 
   // These two may get symbolic sizes, and do not depend on the algorithm.
   [[nodiscard]] virtual Shapes shapes(const Call& call) const = 0;
@@ -77,7 +90,7 @@ class Family {
   // Whether backward() can leave out the gradient of an input.
   [[nodiscard]] virtual bool skips_gradients() const { return false; }
 
-  // No size is zero, and the algorithm is a named one.
+  // No size is zero, and the algorithm is a named one unless takes_auto().
   virtual void forward(const Call& call, const Forward& tensors) const = 0;
   virtual void backward(const Call& call, const Backward& tensors) const = 0;
 };
@@ -86,10 +99,10 @@ class Family {
 // a size of one as a special case, and compile again for longer inputs.
 inline c10::SymInt checkpoints_for(const c10::SymInt& steps, int64_t interval) { return steps / interval + 2; }
 
-// Each returns nullptr if the cell is not one of its own.
-const Family* find_scan(std::string_view cell);
-const Family* find_nonlinear_delta(std::string_view cell);
-const Family* find_matrix_state(std::string_view cell);
+// One for each kind of kernel that a row can name.
+std::unique_ptr<Family> make_family(const CellRow& row, kernels::ScanCell cell);
+std::unique_ptr<Family> make_family(const CellRow& row, kernels::DenseCell cell);
+std::unique_ptr<Family> make_family(const CellRow& row, MatrixStateCell cell);
 
 const Family& family_of(std::string_view cell);
 

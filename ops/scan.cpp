@@ -117,17 +117,8 @@ class Scan : public Family {
 
 }  // namespace
 
-const Family* find_scan(std::string_view cell) {
-  static const std::pair<std::string_view, Scan> kCells[] = {
-      {"e61", {ScanCell::kDecayGated, 2}},     {"e62", {ScanCell::kSelectiveWrite, 2}},
-      {"min_gru", {ScanCell::kMinGru, 2}},     {"positive_min_gru", {ScanCell::kPositiveMinGru, 2}},
-      {"min_lstm", {ScanCell::kMinLstm, 3}},   {"positive_min_lstm", {ScanCell::kPositiveMinLstm, 3}},
-      {"linear_scan", {ScanCell::kLinear, 2}}, {"s5", {ScanCell::kDiscretized, 3}},
-  };
-  for (const auto& [name, scan] : kCells) {
-    if (name == cell) return &scan;
-  }
-  return nullptr;
+std::unique_ptr<Family> make_family(const CellRow& row, ScanCell cell) {
+  return std::make_unique<Scan>(cell, std::ssize(row.inputs));
 }
 
 }  // namespace elman::ops

@@ -1,4 +1,4 @@
-// The cells that are scans, h = keep h + add. Their formulas are in scan_cells.h.
+// The names by which jobs ask for the cells of table.def.
 #pragma once
 
 #include <cstdint>
@@ -6,14 +6,13 @@
 namespace elman::kernels {
 
 enum class ScanCell : std::uint8_t {
-  kDecayGated,
-  kSelectiveWrite,
-  kMinGru,
-  kPositiveMinGru,
-  kMinLstm,
-  kPositiveMinLstm,
-  kLinear,
-  kDiscretized,
+#define ELMAN_SCAN_CELL(name, Formulas, ...) k##Formulas,
+#include "cells/table.def"
+};
+
+enum class DenseCell : std::uint8_t {
+#define ELMAN_DENSE_CELL(name, Formulas, ...) k##Formulas,
+#include "cells/table.def"
 };
 
 }  // namespace elman::kernels

@@ -9,6 +9,7 @@
 
 #include "cells/activations.h"
 #include "cells/list.h"
+#include "common/job.h"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
@@ -29,6 +30,8 @@ struct GatedCell {
   static constexpr int kInputs = 2;
   static constexpr bool kContracts = true;  // |keep| <= 1
   static constexpr bool kCanSelfGate = false;
+  static constexpr bool kTakesBiases = true, kTakesReal = true, kTakesComplex = false;
+  static constexpr bool kTakesWideFirst = false;  // beside 16-bit inputs, the first may be float32
 };
 
 // E61: a = sigmoid(z0), h = a h + (1 - a) z1.
@@ -96,12 +99,12 @@ struct SelectiveWrite : WriteGated<Tanh> {
   static constexpr bool kCanSelfGate = true;
 };
 
-template <class Write>
-using MinGru = WriteGated<Write>;
+using MinGru = WriteGated<Unchanged>;
+using PositiveMinGru = WriteGated<Positive>;
 
 // f = sigmoid(z0), i = sigmoid(z1), h = (f h + i Write(z2)) / (f + i).
 template <class Write>
-struct MinLstm : GatedCell {
+struct NormalizedGates : GatedCell {
   static constexpr int kInputs = 3;
 
   // sigmoid(z) = exp(min(z, 0)) / (1 + exp(-|z|)). Only the ratio of the two numerators matters, and that is there
@@ -123,13 +126,16 @@ struct MinLstm : GatedCell {
   }
 };
 
-struct UngatedCell {
-  static constexpr bool kContracts = false, kCanSelfGate = false;
+using MinLstm = NormalizedGates<Unchanged>;
+using PositiveMinLstm = NormalizedGates<Positive>;
+
+struct UngatedCell : GatedCell {
+  static constexpr bool kContracts = false;
 };
 
 // h = z0 h + z1
 struct Linear : UngatedCell {
-  static constexpr int kInputs = 2;
+  static constexpr bool kTakesBiases = false, kTakesComplex = true, kTakesWideFirst = true;
 
   template <class V>
   ELMAN_DEVICE static Step<V> step(const Array<V, 2>& z) {
@@ -145,6 +151,7 @@ struct Linear : UngatedCell {
 // S5: h = z0 h + z2. The caller also gives z1 = 1 - z0, with the digits that z0 has lost near 1.
 struct Discretized : UngatedCell {
   static constexpr int kInputs = 3;
+  static constexpr bool kTakesBiases = false, kTakesReal = false, kTakesComplex = true;
 
   template <class V>
   ELMAN_DEVICE static Step<V> step(const Array<V, 3>& z) {
@@ -157,34 +164,32 @@ struct Discretized : UngatedCell {
   }
 };
 
-// Calls visitor(Cell{}, T{}, First{}), where First is the type of the first input and T that of all else. Only the
-// combinations listed here are compiled.
-template <class Visitor>
-auto visit_cell(ScanCell cell, DType dtype, DType first, const Visitor& visitor) {
-  const auto real = [&](auto of) { return visit_real(dtype, [&](auto type) { return visitor(of, type, type); }); };
-  const auto complex = [&](auto of) {
-    return visit_complex(dtype, [&](auto type) { return visitor(of, type, type); });
-  };
-  switch (cell) {
-    case ScanCell::kDecayGated:
-      return real(DecayGated{});
-    case ScanCell::kSelectiveWrite:
-      return real(SelectiveWrite{});
-    case ScanCell::kMinGru:
-      return real(MinGru<Unchanged>{});
-    case ScanCell::kPositiveMinGru:
-      return real(MinGru<Positive>{});
-    case ScanCell::kMinLstm:
-      return real(MinLstm<Unchanged>{});
-    case ScanCell::kPositiveMinLstm:
-      return real(MinLstm<Positive>{});
-    case ScanCell::kDiscretized:
-      return complex(Discretized{});
-    case ScanCell::kLinear:
-      break;
+template <class Cell, class Visitor>
+Status visit_types(DType dtype, DType first, const Visitor& visitor) {
+  const auto alike = [&](auto type) { return visitor(Cell{}, type, type); };
+  if constexpr (Cell::kTakesWideFirst) {
+    if (first != dtype) return visit_16_bit(dtype, [&](auto type) { return visitor(Cell{}, type, float{}); });
   }
-  if (first != dtype) return visit_16_bit(dtype, [&](auto type) { return visitor(Linear{}, type, float{}); });
-  return dtype >= DType::kComplex64 ? complex(Linear{}) : real(Linear{});
+  if constexpr (Cell::kTakesComplex) {
+    if (dtype >= DType::kComplex64) return visit_complex(dtype, alike);
+  }
+  if constexpr (Cell::kTakesReal) {
+    if (dtype < DType::kComplex64) return visit_real(dtype, alike);
+  }
+  return {"the cell does not take this type"};
+}
+
+// Calls visitor(Cell{}, T{}, First{}), where First is the type of the first input and T that of all else. Only the
+// types that a cell takes are compiled.
+template <class Visitor>
+Status visit_cell(ScanCell cell, DType dtype, DType first, const Visitor& visitor) {
+  switch (cell) {
+#define ELMAN_SCAN_CELL(name, Formulas, ...) \
+  case ScanCell::k##Formulas:                \
+    return visit_types<Formulas>(dtype, first, visitor);
+#include "cells/table.def"
+  }
+  return {"there is no such cell"};
 }
 
 }  // namespace ELMAN_TARGET

@@ -14,9 +14,13 @@ enum class Target : std::uint8_t { kPortable, kAvx2, kAvx512, kCuda };
 Target cpu_target();
 
 struct GpuLimits {
+  static constexpr int kMostClusterBlocks = 16;
+
   int multiprocessors = 0;
   int64_t shared_bytes = 0;   // the most that one block may have
   bool starts_early = false;  // a kernel can start before the last has ended, and wait for it itself
+  // By the number of blocks in a cluster: how many such clusters run at once, with a multiprocessor to each block.
+  Array<std::uint8_t, kMostClusterBlocks + 1> clusters{};
 };
 
 using Range = std::function<void(int64_t begin, int64_t end)>;

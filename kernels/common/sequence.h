@@ -73,17 +73,18 @@ class Marks {
 // One sequence's part of a Walk. It may be asked about any step, inside the sequence or not.
 class Path {
  public:
-  ELMAN_HOST_DEVICE Path(const Walk& walk, int64_t sequence)
-      : walk_(walk), sequence_(sequence), length_(walk.length(sequence)) {}
+  ELMAN_HOST_DEVICE Path(const Walk& walk, int64_t sequence) : Path(walk, sequence, walk.reverse) {}
+  ELMAN_HOST_DEVICE Path(const Walk& walk, int64_t sequence, bool reverse)
+      : walk_(walk), sequence_(sequence), length_(walk.length(sequence)), reverse_(reverse) {}
 
   // Steps [begin, end) are live; the others are idle.
-  [[nodiscard]] ELMAN_HOST_DEVICE int64_t begin() const { return walk_.reverse ? walk_.steps - length_ : 0; }
+  [[nodiscard]] ELMAN_HOST_DEVICE int64_t begin() const { return reverse_ ? walk_.steps - length_ : 0; }
   [[nodiscard]] ELMAN_HOST_DEVICE int64_t end() const { return begin() + length_; }
   [[nodiscard]] ELMAN_HOST_DEVICE bool live(int64_t step) const { return step >= begin() && step < end(); }
 
   // Whether the state is zeroed on its way into `step`. Step walk.steps stands for h_n.
   [[nodiscard]] ELMAN_HOST_DEVICE bool cut_before(int64_t step) const {
-    const int64_t time = walk_.reverse ? walk_.steps - step : step;
+    const int64_t time = reverse_ ? walk_.steps - step : step;
     return walk_.reset && time >= 0 && time < length_ && *walk_.reset.at<bool>(time, sequence_, 0);
   }
 
@@ -102,6 +103,7 @@ class Path {
  private:
   const Walk& walk_;
   int64_t sequence_, length_;
+  bool reverse_;
 };
 
 }  // namespace elman::kernels

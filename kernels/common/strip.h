@@ -31,9 +31,10 @@ class Strip {
   static constexpr int kWidth = V::kWidth;
 
  public:
-  ELMAN_DEVICE Strip(const View& view, int64_t sequence, Channels channels)
+  // It refers to the view, which must outlive it. `offset` moves the whole view by that many values.
+  ELMAN_DEVICE Strip(const View& view, int64_t sequence, Channels channels, int64_t offset = 0)
       : view_(view),
-        first_(view.at<S>(0, sequence, channels.first)),
+        first_(view.at<S>(0, sequence, channels.first) + offset),
         count_(channels.count),
         whole_(kWidth > 1 && count_ == kWidth && view.channel_stride == 1 &&
                can_move_whole<kWidth>(first_, view.step_stride)) {}

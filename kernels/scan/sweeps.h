@@ -53,7 +53,7 @@ class Sweep {
   }
 
   [[nodiscard]] ELMAN_DEVICE Inputs biased(Inputs z) const {
-    if constexpr (Cell::kContracts) {
+    if constexpr (Cell::kTakesBiases) {
       ELMAN_UNROLL_EVERYWHERE
       for (int k = 0; k < Cell::kInputs; ++k) z[k] = z[k] + biases_[k];
     }

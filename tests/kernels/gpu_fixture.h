@@ -97,7 +97,8 @@ class OnGpu : public testing::Test {
     const GpuLimits& other = kGpus[random_() % std::size(kGpus)];
     return {.target = Target::kCuda,
             .gpu = {std::min(real_.multiprocessors, other.multiprocessors),
-                    std::min(real_.shared_bytes, other.shared_bytes), real_.starts_early && other.starts_early}};
+                    std::min(real_.shared_bytes, other.shared_bytes), real_.starts_early && other.starts_early,
+                    other.clusters[1] > 0 ? real_.clusters : other.clusters}};
   }
 
   static Context cpu() {

@@ -5,7 +5,10 @@
 
 namespace elman::kernels {
 
-inline constexpr GpuLimits kH100{.multiprocessors = 132, .shared_bytes = 232448, .starts_early = true};
+inline constexpr GpuLimits kH100{.multiprocessors = 132,
+                                 .shared_bytes = 232448,
+                                 .starts_early = true,
+                                 .clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
 inline constexpr GpuLimits kA100{.multiprocessors = 108, .shared_bytes = 166912};
 inline constexpr GpuLimits kRtx4090{.multiprocessors = 128, .shared_bytes = 101376};
 inline constexpr GpuLimits kRtx3060{.multiprocessors = 28, .shared_bytes = 101376};

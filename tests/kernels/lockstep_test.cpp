@@ -39,37 +39,31 @@ struct Game {
 };
 
 // Each item becomes a mix of all items of the round before, so one stale or skipped item changes them all. So does a
-// stage that runs out of turn, or on another thread's player.
-struct Player {
+// round that runs out of turn, or on another thread's worker.
+struct Worker {
   Game& game;
   Items salts{};
 
-  void prepare(int round, Part part) {
-    for (int64_t i = part.begin; i < part.end; ++i) salts[i] = game.digests[i] + round + i;
-  }
-  void exchange(int round, Part part) const {
+  void operator()(int round, Part part) {
     const Items& last = game.sides[(round + 1) % 2];
     const uint64_t mix = std::reduce(last.begin(), last.end()) * 3;
-    for (int64_t i = part.begin; i < part.end; ++i) game.sides[round % 2][i] = mix + salts[i];
-  }
-  void finish(int round, Part part) const {
-    for (int64_t i = part.begin; i < part.end; ++i) game.digests[i] = game.digests[i] * 5 + game.sides[round % 2][i];
+    for (int64_t i = part.begin; i < part.end; ++i) {
+      salts[i] = salts[i] * 7 + round + i;
+      game.sides[round % 2][i] = mix + salts[i];
+      game.digests[i] = game.digests[i] * 5 + game.sides[round % 2][i];
+    }
   }
 };
 
 TEST_P(Lockstep, EachRoundSeesTheWholeLastOne) {
   Game expected;
-  Player alone{expected};
-  for (int round = 0; round < kRounds; ++round) {
-    alone.prepare(round, {0, kItems});
-    alone.exchange(round, {0, kItems});
-    alone.finish(round, {0, kItems});
-  }
+  Worker alone{expected};
+  for (int round = 0; round < kRounds; ++round) alone(round, {0, kItems});
 
   for (int repeat = 0; repeat < 10; ++repeat) {
     Game actual;
     const Context context{.parallel_for = GetParam(), .gpu = {}};
-    ASSERT_EQ(in_lockstep(context, kItems, 1, kRounds, [&] { return Player{actual}; }).error, nullptr);
+    ASSERT_EQ(in_lockstep(context, kItems, 1, kRounds, [&] { return Worker{actual}; }).error, nullptr);
     ASSERT_EQ(actual, expected);
   }
 }

@@ -1,11 +1,18 @@
-// The persistent kernels under stress: random shapes, smaller GPUs, a busy second stream, and arbitrary bits as inputs.
+// The persistent dense kernels under stress: every cell and exchange, random shapes, tilings and masks, smaller GPUs, a
+// busy second stream, and arbitrary bits as inputs.
 #include <cstring>
+#include <utility>
 
+#include "dense/jobs.h"
 #include "gpu_fixture.h"
-#include "nonlinear_delta/jobs.h"
 
 namespace elman::kernels {
 namespace {
+
+constexpr DenseCell kCells[] = {
+#define ELMAN_DENSE_CELL(name, Formulas, ...) DenseCell::k##Formulas,
+#include "cells/table.def"
+};
 
 // Keeps the GPU's multiprocessors and L2 busy for a while, beside the default stream.
 class OtherWork {
@@ -31,126 +38,190 @@ class OtherWork {
   cudaStream_t stream_ = nullptr;
 };
 
+// All the arrays of a sweep. Those of the steps lie one after another in time, with the groups side by side.
 template <class T>
-struct Problem {
-  int64_t steps, sequences, channels;
-  Twin<T> inputs{steps + 3, sequences, channels}, outputs{2 * steps, sequences, channels};
-  Twin<float> carry{1, sequences, channels}, sums{2, sequences, channels};
-  Twin<T> matrix{channels, 1, round_up(channels, 8)};
-  Twin<float> wide_matrix{channels, 1, round_up(channels, 8)};
+struct Arrays {
+  DenseSweep sizes;
+  DenseLayout layout = layout_of(sizes.cell);
+  int64_t steps = sizes.walk.steps, sequences = sizes.walk.sequences, units = sizes.units, groups = sizes.groups();
+  int64_t pitch = round_up(units, DensePersistent::kRowMultiple);
 
-  DeltaSweep sweep(DType dtype, bool backward, Side side) {
-    const View in = inputs.on(side), out = outputs.on(side);
-    DeltaSweep sweep;
-    sweep.dtype = dtype;
-    sweep.walk.steps = steps;
-    sweep.walk.sequences = sequences;
-    sweep.channels = channels;
-    sweep.backward = backward;
-    sweep.gate = in;
-    sweep.value = sweep.grad_y = in.from<T>(1);
-    sweep.previous = backward ? in.from<T>(2) : View{};
-    sweep.argument = backward ? in.from<T>(3) : out.from<T>(steps);
-    sweep.y = sweep.grad_gate = out;
-    sweep.grad_value = out.from<T>(steps);
-    sweep.carry_out = carry.on(side);
-    sweep.grad_sums = sums.on(side);
+  Twin<T> loads{layout.loads(sizes.backward) * steps, sequences, groups * pitch};
+  Twin<T> stores{layout.stores(sizes.backward) * steps, sequences, groups * pitch};
+  Twin<float> carry_in{layout.states, sequences, groups * units}, carry_out{layout.states, sequences, groups * units};
+  Twin<float> sums{layout.values(), sequences, groups * units};
+  Twin<T> weights{groups * layout.products, units, units};
+  Twin<float> wide_weights{groups * layout.products, units, units};
+  Twin<float> biases{1, sizes.directions * (layout.inputs + layout.products), sizes.heads * units};
+  Twin<int64_t> lengths{1, 1, sequences};
+  Twin<std::uint8_t> reset{steps, sequences, 1};
+
+  DenseSweep on(Side side, bool masked) {
+    DenseSweep sweep = sizes;
+    if (masked) sweep.walk.lengths = lengths.on(side), sweep.walk.reset = reset.on(side);
+    int loaded = 0, stored = 0, bias = 0;
+    const auto load = [&] { return GroupedView{loads.on(side).template from<T>(loaded++ * steps), pitch}; };
+    const auto store = [&] { return GroupedView{stores.on(side).template from<T>(stored++ * steps), pitch}; };
+    const auto saved = [&] { return sweep.backward ? load() : store(); };
+    for (int i = 0; i < (sweep.backward ? layout.unsaved() : layout.inputs); ++i) sweep.inputs[i] = load();
+    for (int i = layout.unsaved(); i < layout.values(); ++i) sweep.z[i] = saved();
+    for (int i = sweep.backward && !layout.reads_h ? 1 : 0; i < layout.states; ++i) sweep.old[i] = saved();
+    sweep.y = saved();
+    for (int i = 0; sweep.backward && i < layout.values(); ++i) sweep.grad_z[i] = store();
+    for (int i = 0; i < layout.states; ++i) {
+      sweep.carry_in[i] = {carry_in.on(side).from<float>(i), units};
+      sweep.carry_out[i] = {carry_out.on(side).from<float>(i), units};
+    }
+    sweep.grad_sums = {sums.on(side), units};
+
+    const auto next_bias = [&] { return Bias{{biases.on(side).at<float>(0, bias++, 0), 0, 0, 1}, true}; };
+    for (int direction = 0; direction < sweep.directions; ++direction) {
+      DenseParameters& parameters = sweep.parameters[direction];
+      const int64_t first = int64_t{direction} * sweep.heads * layout.products;
+      parameters.weight = {
+          side == Side::kGpu ? weights.on(side).template from<T>(first) : wide_weights.on(side).from<float>(first),
+          layout.products * units * units};
+      std::generate_n(parameters.input_biases, layout.inputs, next_bias);
+      std::generate_n(parameters.product_biases, layout.products, next_bias);
+    }
     return sweep;
+  }
+
+  // Zeroes what may differ between two right results: the padding of rows, and what is saved of steps in padding.
+  void drop_unspecified(T* values, bool masked) {
+    const auto* length = static_cast<const int64_t*>(lengths.on(Side::kCpu).data);
+    const int64_t row = groups * pitch, array = steps * sequences * row;
+    const int64_t saved = sizes.backward ? 0 : (layout.stores(false) - 1) * array;
+    for (int64_t i = 0; i < layout.stores(sizes.backward) * array; ++i) {
+      const bool idle = masked && i / row / sequences % steps >= length[i / row % sequences];
+      if (i % pitch >= units || (idle && i < saved)) values[i] = static_cast<T>(0.0F);
+    }
+  }
+
+  // Moves the sum over all sequences to the first, since kernels may split it among them in any way.
+  void total_sums(float* values) const {
+    const int64_t row = groups * units;
+    for (int64_t i = 0; i < layout.values() * sequences * row; ++i) {
+      if (const int64_t sequence = i / row % sequences; sequence > 0) {
+        values[i - sequence * row] += std::exchange(values[i], 0);
+      }
+    }
   }
 };
 
 template <class T>
 class Persistent : public OnGpu<T> {
  protected:
-  static constexpr int kRepeats = 4, kLaunches = 3400;  // of each problem, and of each type
+  static constexpr int kRepeats = 4, kProblems = 250;  // launches of each problem, and problems of each test
+
+  bool one_in(unsigned count) { return this->random_() % count == 0; }
+
+  DenseSweep draw_sizes(int64_t most_units) {
+    DenseSweep sweep;
+    sweep.cell = kCells[this->random_() % std::size(kCells)];
+    sweep.dtype = this->kType;
+    sweep.backward = one_in(2);
+    sweep.option = one_in(2);
+    sweep.tf32 = sizeof(T) == 4 && one_in(2);
+    sweep.walk.reverse = one_in(2);
+    sweep.directions = one_in(3) ? 2 : 1;
+    sweep.heads = one_in(6) ? 3 : 1;
+    sweep.units = this->size_up_to(most_units);
+    const int64_t row = sweep.units * sweep.groups() * layout_of(sweep.cell).products;
+    sweep.walk.sequences = this->size_up_to(clamp(400000 / row, 20, one_in(12) ? 5000 : 300));
+    sweep.walk.steps = this->size_up_to(clamp(100000 / sweep.walk.sequences / row, 6, 200));
+    return sweep;
+  }
 
   // Hostile inputs have Inf, and NaN of every payload.
-  void fill(Problem<T>& problem, bool hostile) {
-    problem.inputs.fill([&] {
+  void fill(Arrays<T>& arrays, bool hostile) {
+    int64_t made = 0;
+    arrays.loads.fill([&] {
+      if (made++ % arrays.pitch >= arrays.units) return static_cast<T>(0.0F);
       auto value = static_cast<T>(2 * this->uniform());
-      if (hostile && this->random_() % 64 == 0) {
+      if (hostile && one_in(64)) {
         const std::uint32_t exponent = sizeof(T) == 4 ? 0x7F800000 : (std::is_same_v<T, __half> ? 0x7C00 : 0x7F80);
-        const auto bits = static_cast<std::uint32_t>(exponent | (this->random_() % 2 == 0 ? 0 : this->random_()));
+        const auto bits = static_cast<std::uint32_t>(exponent | (one_in(2) ? 0 : this->random_()));
         std::memcpy(static_cast<void*>(&value), &bits, sizeof value);
       }
       return value;
     });
-    const float scale = 1 / std::sqrt(static_cast<float>(problem.channels));
-    int64_t made = 0;
-    problem.matrix.fill([&] {
-      return static_cast<T>(made++ % round_up(problem.channels, 8) < problem.channels ? this->uniform() * scale : 0);
-    });
-    const auto* weight = static_cast<const T*>(problem.matrix.on(Side::kCpu).data);
-    problem.wide_matrix.fill([&] { return static_cast<float>(*weight++); });
+    const float scale = 1 / std::sqrt(static_cast<float>(arrays.units));
+    arrays.weights.fill([&] { return static_cast<T>(this->uniform() * scale); });
+    const auto* weight = static_cast<const T*>(arrays.weights.on(Side::kCpu).data);
+    arrays.wide_weights.fill([&] { return static_cast<float>(*weight++); });
+    arrays.carry_in.fill([&] { return this->uniform(); });
+    arrays.biases.fill([&] { return this->uniform(); });
+    arrays.lengths.fill([&] { return arrays.steps + 1 - this->size_up_to(arrays.steps + 1); });
+    arrays.reset.fill([&] { return one_in(10); });
   }
 
-  // Both directions of job_of(sweep). Each gives the same bits every time, and what the CPU does unless it is hostile.
-  template <class JobOf>
-  void check(Problem<T>& problem, bool hostile, const Context& gpu, const OtherWork& other, const JobOf& job_of) {
-    for (const bool backward : {false, true}) {
-      SCOPED_TRACE(testing::Message() << problem.steps << " x " << problem.sequences << " x " << problem.channels
-                                      << (backward ? ", backward" : ""));
-      std::vector<T> first;
-      for (int repeat = 0; repeat < kRepeats; ++repeat) {
-        if (repeat % 2 == 1) other.start();
-        must(run_on_gpu(job_of(problem.sweep(this->kType, backward, Side::kGpu)), gpu));
-        const std::vector<T> outputs = problem.outputs.take();
-        if (repeat == 0) first = outputs;
-        EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(outputs)), std::as_bytes(std::span(first))));
-      }
-      if (hostile) continue;
-      must(run_on_cpu(
-          DeltaOnThreads{problem.sweep(this->kType, backward, Side::kCpu), problem.wide_matrix.on(Side::kCpu)},
-          this->cpu()));
-      EXPECT_LE(problem.outputs.error_of(first), this->kTolerance);
+  // A sweep gives the same bits every time, and what the CPU does unless it is hostile.
+  void check(const DenseSweep& sizes, const DenseTiling& tiling, const Context& gpu, const OtherWork& other) {
+    Arrays<T> arrays{sizes};
+    const bool hostile = one_in(3), masked = one_in(2);
+    fill(arrays, hostile);
+    DensePersistent job{arrays.on(Side::kGpu, masked), tiling};
+    const auto scratch = gpu_bytes(job.offsets().bytes);
+    job.scratch = scratch.get();
+
+    struct Results {
+      std::vector<T> stores;
+      std::vector<float> carries, sums;
+    } first;
+    const auto same = [](const auto& a, const auto& b) {
+      return std::ranges::equal(std::as_bytes(std::span(a)), std::as_bytes(std::span(b)));
+    };
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      if (repeat % 2 == 1) other.start();
+      must(run_on_gpu(job, gpu));
+      Results results{arrays.stores.take(), arrays.carry_out.take(), arrays.sums.take()};
+      arrays.drop_unspecified(results.stores.data(), masked);
+      if (repeat == 0) first = results;
+      EXPECT_TRUE(same(results.stores, first.stores) && same(results.carries, first.carries) &&
+                  (!sizes.backward || same(results.sums, first.sums)));
     }
+    if (hostile) return;
+
+    must(run_on_cpu(DenseOnThreads{arrays.on(Side::kCpu, masked)}, this->cpu()));
+    const double tolerance = sizes.tf32 ? 2e-3 : this->kTolerance;
+    arrays.drop_unspecified(static_cast<T*>(arrays.stores.on(Side::kCpu).data), masked);
+    EXPECT_LE(arrays.stores.error_of(first.stores), tolerance);
+    EXPECT_LE(arrays.carry_out.error_of(first.carries), tolerance);
+    if (!sizes.backward) return;
+    arrays.total_sums(first.sums.data());
+    arrays.total_sums(static_cast<float*>(arrays.sums.on(Side::kCpu).data));
+    EXPECT_LE(arrays.sums.error_of(first.sums), tolerance);
+  }
+
+  // Any tiling will do, not only the quickest.
+  void stress(Exchange exchange, int64_t most_units) {
+    const OtherWork other;
+    int checked = 0;
+    for (int tries = 0; checked < kProblems && tries < 100 * kProblems && !this->HasFailure(); ++tries) {
+      const DenseSweep sizes = draw_sizes(most_units);
+      const Context gpu = this->some_gpu();
+      std::vector<DenseTiling> tilings = dense_tilings(sizes.problem(), gpu.gpu);
+      std::erase_if(tilings, [&](const DenseTiling& tiling) { return tiling.exchange != exchange; });
+      if (tilings.empty()) continue;
+      const DenseTiling& tiling = tilings[this->random_() % tilings.size()];
+      SCOPED_TRACE(testing::Message() << "cell " << static_cast<int>(sizes.cell) << ", " << sizes.walk.steps << " x "
+                                      << sizes.walk.sequences << " x " << sizes.groups() << " x " << sizes.units
+                                      << (sizes.backward ? ", backward" : "") << (sizes.tf32 ? ", TF32" : "")
+                                      << ", shape " << tiling.shape << ", " << tiling.tiles_at_once << " at once");
+      check(sizes, tiling, gpu, other);
+      ++checked;
+    }
+    if (checked == 0 && exchange == Exchange::kCluster) GTEST_SKIP() << "this GPU has no clusters";
+    EXPECT_EQ(checked, kProblems);
   }
 };
 
 TYPED_TEST_SUITE(Persistent, StoredTypes);
 
-TYPED_TEST(Persistent, RepeatsItselfAndAgreesWithTheCpu) {
-  const OtherWork other;
-  for (int launches = 0; launches < this->kLaunches && !this->HasFailure();) {
-    const bool widest = this->random_() % 12 == 0;  // seldom, since the CPU takes long over them
-    const int64_t sequences = this->size_up_to(widest ? 40 : 300);
-    const int64_t channels = (widest ? 4096 / sizeof(TypeParam) : 0) + this->size_up_to(4096 / sizeof(TypeParam));
-    const Context gpu = this->some_gpu();
-    const auto tiling = tile_delta(this->kType, sequences, channels, gpu.gpu);
-    if (!tiling) continue;
-
-    Problem<TypeParam> problem{this->size_up_to(clamp(100000 / sequences / channels, 6, 200)), sequences, channels};
-    const bool hostile = this->random_() % 3 == 0;
-    this->fill(problem, hostile);
-    const auto mailboxes = gpu_bytes(tiling->mailbox_bytes());
-    SCOPED_TRACE(testing::Message() << "shape " << tiling->shape);
-    this->check(problem, hostile, gpu, other, [&](const DeltaSweep& sweep) {
-      return DeltaPersistent{sweep, *tiling, problem.matrix.on(Side::kGpu).data, mailboxes.get()};
-    });
-    launches += 2 * this->kRepeats;
-  }
-}
-
-TYPED_TEST(Persistent, SoDoesTheNarrowKernel) {
-  const OtherWork other;
-  for (int launches = 0; launches < this->kLaunches && !this->HasFailure(); launches += 2 * this->kRepeats) {
-    const int64_t sequences = this->size_up_to(this->random_() % 12 == 0 ? 5000 : 300);
-    const int64_t channels = this->size_up_to(DeltaNarrow::kMostChannels);
-    Problem<TypeParam> problem{this->size_up_to(clamp(100000 / sequences / channels, 6, 200)), sequences, channels};
-    const bool hostile = this->random_() % 3 == 0;
-    this->fill(problem, hostile);
-
-    Twin<TypeParam> transposed{channels, 1, channels};
-    const View matrix = problem.matrix.on(Side::kCpu);
-    int64_t made = 0;
-    transposed.fill([&] {
-      const int64_t place = made++;
-      return *matrix.at<TypeParam>(place % channels, 0, place / channels);
-    });
-    this->check(problem, hostile, this->some_gpu(), other,
-                [&](const DeltaSweep& sweep) { return DeltaNarrow{sweep, transposed.on(Side::kGpu).data}; });
-  }
-}
+TYPED_TEST(Persistent, InOneBlock) { this->stress(Exchange::kBlock, kMostBlockUnits); }
+TYPED_TEST(Persistent, InClusters) { this->stress(Exchange::kCluster, 1024); }
+TYPED_TEST(Persistent, ThroughL2) { this->stress(Exchange::kL2, 8192 / sizeof(TypeParam)); }
 
 }  // namespace
 }  // namespace elman::kernels

@@ -3,60 +3,95 @@
 
 #include <set>
 
+#include "dense/jobs.h"
 #include "gpus.h"
-#include "nonlinear_delta/jobs.h"
 #include "scan/jobs.h"
 
 namespace elman::kernels {
 namespace {
 
-void expect_sound(const DeltaTiling& tiling, DType dtype, int64_t sequences, int64_t channels, const GpuLimits& gpu) {
-  const DeltaTiling::Shape shape = DeltaTiling::kShapes[tiling.shape];
-  const int64_t columns = tiling.message_pieces * DeltaTiling::kPieceBytes / size_of(dtype);
-  EXPECT_GE(columns, channels);
-  EXPECT_EQ(tiling.group_blocks, ceil_div(columns, int64_t{shape.bands} * DeltaTiling::kBandRows));
-  EXPECT_LE(shape.pieces, tiling.message_pieces);
-  EXPECT_GE(shape.pieces * DeltaTiling::kBlockWarps, tiling.message_pieces);
+constexpr DenseCell kCells[] = {DenseCell::kE63, DenseCell::kLstm, DenseCell::kGru};
 
-  EXPECT_GE(tiling.tiles * tiling.tile_sequences, sequences);
-  EXPECT_LE(tiling.tile_sequences, DeltaTiling::kMostSequences);
+void expect_sound_grid(const DenseTiling& tiling, const DenseProblem& problem, const GpuLimits& gpu) {
+  const GridShape shape = grid_shapes(problem.layout, problem.backward)[tiling.shape];
+  const int slices = tiling.slices * problem.layout.parts(problem.backward);
+  EXPECT_GE(tiling.blocks * tiling.block_units * size_of(problem.dtype), tiling.slices * kSliceBytes);
+  EXPECT_LE(shape.slices, slices);
+  EXPECT_GE(shape.slices * kBlockWarps, slices);
   EXPECT_EQ(tiling.tiles % tiling.tiles_at_once, 0);
   EXPECT_EQ(tiling.tiles_at_once > 1, shape.rotates);
-  EXPECT_LE(tiling.tiles_at_once, DeltaTiling::kMostTilesAtOnce);
-  EXPECT_LE(tiling.group_blocks * tiling.groups, gpu.multiprocessors);
-  EXPECT_LE(shape.shared_bytes(size_of(dtype)), gpu.shared_bytes);
+  EXPECT_LE(tiling.tiles_at_once, GridShape::kMostTilesAtOnce);
+  EXPECT_LE(tiling.blocks * tiling.copies * problem.directions, gpu.multiprocessors);
 }
 
-TEST(DeltaTiling, CoversTheWorkAndFitsTheGpu) {
+void expect_sound(const DenseTiling& tiling, const DenseProblem& problem, const GpuLimits& gpu) {
+  if (tiling.exchange == Exchange::kBlock) {
+    EXPECT_LE(problem.units, kMostBlockUnits);
+    return;
+  }
+  EXPECT_GE(tiling.blocks * tiling.block_units, problem.units);
+  EXPECT_GE(tiling.slices * kSliceBytes, problem.units * size_of(problem.dtype));
+  EXPECT_GE(tiling.tiles * tiling.tile_sequences, problem.sequences);
+  EXPECT_LE(tiling.tile_sequences, kMmaSequences);
+  EXPECT_LE(tiling.shared_bytes, gpu.shared_bytes);
+  if (tiling.exchange == Exchange::kL2) return expect_sound_grid(tiling, problem, gpu);
+  EXPECT_GT(gpu.clusters[tiling.blocks], 0);
+  EXPECT_EQ(tiling.copies, ceil_div(tiling.tiles, tiling.tiles_at_once));
+  EXPECT_TRUE(size_of(problem.dtype) == 2 || problem.tf32);
+}
+
+TEST(DenseTiling, CoversTheWorkAndFitsTheGpu) {
   for (const GpuLimits& gpu : kGpus) {
-    for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
-      for (const int64_t sequences : {1, 7, 9, 100, 70000}) {
-        for (int64_t channels = 1; channels <= 4200; channels += 7) {
-          const auto tiling = tile_delta(dtype, sequences, channels, gpu);
-          const bool must_fit = channels * size_of(dtype) <= (gpu.multiprocessors >= 64 ? 4096 : 2048);
-          ASSERT_TRUE(tiling || !must_fit) << sequences << " x " << channels << " on " << gpu.multiprocessors;
-          if (tiling) expect_sound(*tiling, dtype, sequences, channels, gpu);
+    for (const DenseCell cell : kCells) {
+      for (int variant = 0; variant < 12; ++variant) {
+        DenseProblem problem{.layout = layout_of(cell),
+                             .dtype = variant % 3 == 0 ? DType::kBFloat16 : DType::kFloat32,
+                             .backward = variant % 2 == 1,
+                             .tf32 = variant % 3 == 2,
+                             .directions = 1 + variant / 6};
+        const int64_t products = problem.layout.products > 1 ? 4 : 1;
+        const int64_t sure_bytes = (gpu.multiprocessors >= 64 ? 4096 : 1536) / products / problem.directions;
+        for (const int64_t sequences : {1, 7, 9, 100, 70000}) {
+          for (problem.sequences = sequences, problem.units = 1; problem.units <= 4200; problem.units += 7) {
+            const std::vector<DenseTiling> tilings = dense_tilings(problem, gpu);
+            ASSERT_TRUE(!tilings.empty() || problem.units * size_of(problem.dtype) > sure_bytes)
+                << sequences << " x " << problem.units << " of cell " << static_cast<int>(cell) << ", variant "
+                << variant << " on " << gpu.multiprocessors;
+            for (const DenseTiling& tiling : tilings) expect_sound(tiling, problem, gpu);
+          }
         }
       }
     }
   }
 }
 
-TEST(DeltaTiling, HasNoneForWhatTheChipCannotHold) {
-  EXPECT_FALSE(tile_delta(DType::kBFloat16, 1, 4097, kH100));
-  EXPECT_FALSE(tile_delta(DType::kFloat32, 1, 2049, kH100));
-  EXPECT_FALSE(tile_delta(DType::kFloat64, 1, 8, kH100));
-  EXPECT_FALSE(tile_delta(DType::kBFloat16, 1, 1536, kRtx3060));
+TEST(DenseTiling, HasNoneForWhatTheChipCannotHold) {
+  const auto fits = [](DType dtype, int64_t units, const GpuLimits& gpu) {
+    return quickest_tiling({.layout = layout_of(DenseCell::kE63), .dtype = dtype, .sequences = 1, .units = units}, gpu);
+  };
+  EXPECT_FALSE(fits(DType::kBFloat16, 4097, kH100));
+  EXPECT_FALSE(fits(DType::kFloat32, 2049, kH100));
+  EXPECT_FALSE(fits(DType::kFloat64, 8, kH100));
+  EXPECT_FALSE(fits(DType::kBFloat16, 1536, kRtx3060));
 }
 
-TEST(DeltaTiling, EveryShapeIsTheBestSomewhere) {
-  std::set<int> chosen;
-  for (int64_t sequences = 1; sequences <= 600; ++sequences) {
-    for (int64_t channels = 128; channels <= 4096; channels += 128) {
-      if (const auto tiling = tile_delta(DType::kBFloat16, sequences, channels, kH100)) chosen.insert(tiling->shape);
+// A shape that no GPU would choose only costs time to compile.
+TEST(DenseTiling, EveryGridShapeIsTheBestSomewhere) {
+  for (const DenseCell cell : kCells) {
+    for (const bool backward : {false, true}) {
+      DenseProblem problem{.layout = layout_of(cell), .dtype = DType::kBFloat16, .backward = backward};
+      std::set<int> chosen;
+      for (const GpuLimits& gpu : {kH100, kA100}) {
+        for (problem.sequences = 1; problem.sequences <= 600; ++problem.sequences) {
+          for (problem.units = 128; problem.units <= 4096; problem.units += 128) {
+            const auto tiling = quickest_tiling(problem, gpu);
+            if (tiling && tiling->exchange == Exchange::kL2) chosen.insert(tiling->shape);
+          }
+        }
+      }
+      EXPECT_EQ(chosen.size(), grid_shapes(problem.layout, backward).size()) << static_cast<int>(cell) << backward;
     }
   }
-  EXPECT_EQ(chosen.size(), std::size(DeltaTiling::kShapes));
 }
 
 // The plan only asks whether a view is present.

@@ -79,24 +79,21 @@ struct Part {
   int64_t begin, end;
 };
 
-// Plays `rounds` rounds on parts of [0, count), of about `grain` items or more. Each thread gets a new_player(), and
-// calls its prepare, exchange and finish with (round, part). An exchange sees all that earlier rounds' exchanges wrote.
-// The other two run while word of that travels between the cores, so they must keep to their part. None may throw.
-template <class NewPlayer>
-Status in_lockstep(const Context& context, int64_t count, int64_t grain, int rounds, const NewPlayer& new_player) {
+// Runs `rounds` rounds on parts of [0, count), of about `grain` items or more. Each thread gets a new_worker(), and
+// calls it with (round, part). A round sees all that earlier rounds wrote, and must not throw.
+template <class NewWorker>
+Status in_lockstep(const Context& context, int64_t count, int64_t grain, int rounds, const NewWorker& new_worker) {
   Crew crew(count);
   context.parallel_for(count, grain, [&](int64_t offered_begin, int64_t offered_end) {
-    auto player = new_player();  // if this throws, nobody is waiting for us yet
+    auto worker = new_worker();  // if this throws, nobody is waiting for us yet
     const int rank = crew.join(offered_end - offered_begin, count);
     if (rank == Crew::kTooLate) return;
     [[maybe_unused]] const FlushDenormals flush;
     const Part part{count * rank / crew.size(), count * (rank + 1) / crew.size()};
     for (int round = 0; round < rounds; ++round) {
-      player.prepare(round, part);
       crew.await(round);
-      player.exchange(round, part);
+      worker(round, part);
       crew.arrive(rank, round + 1);
-      player.finish(round, part);
     }
   });
   return {};

@@ -42,6 +42,13 @@ ELMAN_DEVICE uint32_t round_pair(float low, float high) {
   return pair;
 }
 
+// Rounds to the nearest TF32 value. The tensor cores would cut the last bits off, which pulls every value towards zero.
+ELMAN_DEVICE float round_to_tf32(float x) {
+  uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return __uint_as_float(bits);
+}
+
 // c += a b on the tensor cores, for a [16, 16] and b [16, 8]. With g = lane / 4 and q = lane % 4, a lane holds
 // columns 2q and 2q+1 of a's rows g, g+8 in x, y, and columns 2q+8 and 2q+9 in z, w; the same rows of b's column g
 // in x, y; and columns 2q and 2q+1 of c's rows g and g+8. For float, a word is one TF32 value and not a pair.
@@ -96,6 +103,12 @@ ELMAN_DEVICE void store_relaxed(uint4* to, uint4 word) {
       : "memory");
 }
 
+// a b + c, as the single instruction that the compiler loses when it widens a factor outside a loop.
+ELMAN_DEVICE int64_t multiply_add(int a, int b, int64_t c = 0) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
+  return c;
+}
+
 // a | (b ^ c), as the single instruction that the compiler does not always find.
 ELMAN_DEVICE uint32_t or_xor(uint32_t a, uint32_t b, uint32_t c) {
   asm("lop3.b32 %0, %0, %1, %2, 0xF6;" : "+r"(a) : "r"(b), "r"(c));
@@ -116,6 +129,12 @@ ELMAN_DEVICE T* opaque(T* pointer) {
   return pointer;
 }
 
+// The same, and it stays in order with barriers and waits.
+ELMAN_DEVICE float pinned(float x) {
+  asm volatile("" : "+f"(x));
+  return x;
+}
+
 // x, in a way that not even ptxas can see through, so that nothing made from it is moved out of a loop. Called by
 // whole warps.
 ELMAN_DEVICE uint32_t afresh(uint32_t x) { return x & __activemask(); }
@@ -134,23 +153,41 @@ ELMAN_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// __syncthreads(), for warps that reach it from different places in the code.
+ELMAN_DEVICE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+// `wanted` saves a branch.
+ELMAN_DEVICE float2 load_shared_or_zero(uint32_t address, bool wanted) {
+  float2 pair{};
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p ld.shared.v2.f32 {%0, %1}, [%2];}"
+               : "+f"(pair.x), "+f"(pair.y)
+               : "r"(address), "r"(int{wanted})
+               : "memory");
+  return pair;
+}
+
 // Four 8 x 8 matrices of 16-bit values from shared memory, in mma()'s layout. Lanes 8i to 8i + 7 name the rows of
 // matrix i; or its columns, if kTransposed.
 template <bool kTransposed>
-ELMAN_DEVICE uint4 load_matrices(const void* row) {
+ELMAN_DEVICE uint4 load_matrices(uint32_t row) {
   uint4 pairs;
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
   }
   return pairs;
+}
+
+template <bool kTransposed>
+ELMAN_DEVICE uint4 load_matrices(const void* row) {
+  return load_matrices<kTransposed>(shared_address(row));
 }
 
 // Starts a copy of 16 aligned bytes from global to shared memory. `wanted` saves a branch, inside which the compiler
@@ -175,11 +212,6 @@ ELMAN_DEVICE void copy_out(void* to, const void* from, bool wanted = true) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}" ::"r"(int{wanted}),
                "l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
                : "memory");
-}
-
-// Starts a copy of 4 bytes from global to shared memory.
-ELMAN_DEVICE void copy_word_async(void* to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
 ELMAN_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -14,6 +14,7 @@
 namespace elman {
 
 using Result = std::tuple<at::Tensor, at::Tensor>;
+using LstmResult = std::tuple<at::Tensor, at::Tensor, at::Tensor>;  // y, h_n, c_n
 using OptionalTensor = std::optional<at::Tensor>;
 
 // Whole layers: a projection of x [T, B, I], then the recurrence.
@@ -51,6 +52,29 @@ Result min_lstm(const at::Tensor& x, const at::Tensor& W_f, const OptionalTensor
 Result s5(const at::Tensor& u, const at::Tensor& Lambda, const at::Tensor& B, const at::Tensor& C, const at::Tensor& D,
           const at::Tensor& dt, const OptionalTensor& h0 = {}, const OptionalTensor& lengths = {},
           const OptionalTensor& reset = {}, bool reverse = false, std::string_view algorithm = "auto");
+
+// Stacks of the classic layers. `params` is PyTorch's flat list: for each layer and direction W_ih, W_hh, perhaps b_ih
+// and b_hh, and for an LSTM perhaps W_hr. States are [layers * directions, B, .].
+
+LstmResult lstm(const at::Tensor& x, at::TensorList params, const OptionalTensor& h0 = {},
+                const OptionalTensor& c0 = {}, const OptionalTensor& lengths = {}, const OptionalTensor& reset = {},
+                bool reverse = false, std::int64_t num_layers = 1, bool bidirectional = false, double dropout = 0.0,
+                const OptionalTensor& batch_sizes = {}, std::string_view algorithm = "auto");
+
+Result gru(const at::Tensor& x, at::TensorList params, const OptionalTensor& h0 = {},
+           const OptionalTensor& lengths = {}, const OptionalTensor& reset = {}, bool reverse = false,
+           std::int64_t num_layers = 1, bool bidirectional = false, double dropout = 0.0,
+           const OptionalTensor& batch_sizes = {}, std::string_view algorithm = "auto");
+
+Result rnn_tanh(const at::Tensor& x, at::TensorList params, const OptionalTensor& h0 = {},
+                const OptionalTensor& lengths = {}, const OptionalTensor& reset = {}, bool reverse = false,
+                std::int64_t num_layers = 1, bool bidirectional = false, double dropout = 0.0,
+                const OptionalTensor& batch_sizes = {}, std::string_view algorithm = "auto");
+
+Result rnn_relu(const at::Tensor& x, at::TensorList params, const OptionalTensor& h0 = {},
+                const OptionalTensor& lengths = {}, const OptionalTensor& reset = {}, bool reverse = false,
+                std::int64_t num_layers = 1, bool bidirectional = false, double dropout = 0.0,
+                const OptionalTensor& batch_sizes = {}, std::string_view algorithm = "auto");
 
 // Recurrences alone, on pre-activations [T, B, .] that already include their biases.
 

@@ -1,4 +1,4 @@
-// How the blocks of a group pass a tile's messages to each other, through L2 and without a fence.
+// How the blocks that share a matrix pass a tile's messages to each other, through L2 and without a fence.
 //
 // Values travel in 64-bit words, which are written and read with relaxed atomics. The lowest bit of a word is a tag;
 // the value that lends it is rounded to one bit less. Round r uses slot r % 2 with tag r / 2 % 2, and slots start with
@@ -13,55 +13,44 @@
 // depend on the values, NaN included, and a cooperative launch keeps every writer running, so every wait ends.
 #pragma once
 
-#include "common/cuda/launch.cuh"
-#include "common/pack.h"
-#include "nonlinear_delta/jobs.h"
+#include "dense/staging.cuh"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-inline constexpr int kEmptyMailboxByte = 0xFF, kTileSequences = DeltaTiling::kMostSequences;
+inline constexpr std::uint32_t kEmptyMailboxWord = 0xFFFFFFFF;
 
 template <class T>
-inline constexpr int kPieceColumns = DeltaTiling::kPieceBytes / sizeof(T);
+inline constexpr int kSliceColumns = kSliceBytes / sizeof(T);
 
 struct Place {
   int sequence, column;
 };
 
-// One round of one of the tiles that a group has in play.
-struct Turn {
-  int tile = 0, round = 0;
-  unsigned number = 0;
-
-  [[nodiscard]] ELMAN_DEVICE static Turn alone(int round) { return {0, round, static_cast<unsigned>(round)}; }
-
-  [[nodiscard]] ELMAN_DEVICE Turn next(int tiles) const {
-    return tile + 1 == tiles ? Turn{0, round + 1, number + 1} : Turn{tile + 1, round, number + 1};
-  }
-};
-
-// One thread's access to the messages, laid out as [tiles][pieces][2 slots][8 sequences][64 bytes]. A warp reads a
-// piece with one 16-byte load a lane; lane l then holds adjacent columns of sequence l / 4, as tensor cores want.
-template <class T, int kPieces>
+// One thread's access to the messages, laid out as [tiles][slices][2 slots][8 sequences][64 bytes]. A warp reads a
+// slice with one 16-byte load a lane; lane l then holds adjacent columns of sequence l / 4, as tensor cores want.
+template <class T, int kSlices>
 class Mailbox {
  public:
-  using Peeked = Array<ulonglong2, kPieces>;
+  using Peeked = Array<ulonglong2, kSlices>;
 
-  // The thread receives from the piece of `receives` on, and sends the pair of values at `sends`. Where two threads
-  // share a word, the one with its first pair stores it.
-  ELMAN_DEVICE Mailbox(const DeltaPersistent& job, int64_t first_tile, Place receives, Place sends)
-      : tile_words_(job.tiling.message_pieces * kPieceWords) {
-    const int pieces = job.tiling.message_pieces, sequences = job.tiling.tile_sequences;
-    uint2* const words = static_cast<uint2*>(job.mailboxes) + first_tile * tile_words_;
+  // The thread receives from the slice of `receives` on, and sends the pair of values at `sends` of each part. Where
+  // two threads share a word, the one with its first pair stores it.
+  ELMAN_DEVICE Mailbox(const DensePersistent& job, const DenseScratch& scratch, const BlockTiles& tiles, Place receives,
+                       Place sends)
+      : tile_words_(2 * job.tiling.buffer_bytes / static_cast<int>(sizeof(uint2))),
+        part_words_(job.tiling.slices * kSliceWords) {
+    const int sequences = job.tiling.tile_sequences;
+    uint2* const words = reinterpret_cast<uint2*>(static_cast<char*>(job.scratch) + scratch.mailboxes) +
+                         (tiles.group.index * job.tiling.tiles + tiles.first_tile) * tile_words_;
     // Nobody sends for the missing sequences of a thin tile. Their lanes read along with the first, and are ignored.
     from_ = ptx::opaque(words + word_at({receives.sequence < sequences ? receives.sequence : 0, receives.column}));
     const bool stores = sends.column % kWordValues == 0 && sends.sequence < sequences;
-    to_ = stores && sends.column < pieces * kPieceColumns<T> ? words + word_at(sends) : nullptr;
+    to_ = stores && sends.column < job.tiling.slices * kSliceColumns<T> ? words + word_at(sends) : nullptr;
   }
 
   // Called by whole warps. In 16 bits, the lane two away has the other half of the word.
-  ELMAN_DEVICE void send(Turn turn, PackOf<T, 2> pair) const {
+  ELMAN_DEVICE void send(Turn turn, int part, PackOf<T, 2> pair) const {
     uint2 word;
     if constexpr (sizeof(T) == 4) {
       word = bits_as<uint2>(float2{drop_last_bit(pair[0]), pair[1]});
@@ -69,56 +58,57 @@ class Mailbox {
       word.y = __shfl_xor_sync(kAllLanes, bits_as<std::uint32_t>(narrow<T>(pair)), 2);
       word.x = ptx::round_pair<T>(drop_last_bit(pair[0]), pair[1]);
     }
-    if (to_ != nullptr)
-      ptx::store_relaxed(to_ + slot(turn.tile, turn.round), {(word.x & ~1U) | (tag(turn.round) & 1), word.y});
+    if (to_ == nullptr) return;
+    ptx::store_relaxed(to_ + (slot(turn.tile, turn.round) + part * part_words_),
+                       {(word.x & ~1U) | (tag(turn.round) & 1), word.y});
   }
 
   // A first look at the message that a turn needs, which may not have arrived yet. The caller must have received the
   // tile's message before that one.
   [[nodiscard]] ELMAN_DEVICE Peeked peek(Turn turn) const {
     const uint2* from = ptx::opaque(from_ + slot(turn.tile, turn.round - 1));
-    Peeked pieces;
+    Peeked slices;
     ELMAN_UNROLL
-    for (int i = 0; i < kPieces; ++i) pieces[i] = ptx::load_relaxed(from + i * kPieceWords);
-    return pieces;
+    for (int i = 0; i < kSlices; ++i) slices[i] = ptx::load_relaxed(from + i * kSliceWords);
+    return slices;
   }
 
   // Completes what peek() gave.
-  [[nodiscard]] ELMAN_DEVICE Array<uint4, kPieces> receive(Turn turn, const Peeked& peeked) const {
+  [[nodiscard]] ELMAN_DEVICE Array<uint4, kSlices> receive(Turn turn, const Peeked& peeked) const {
     const uint2* from = ptx::opaque(from_ + slot(turn.tile, turn.round - 1));
     const std::uint32_t wanted = tag(turn.round - 1);
-    Array<uint4, kPieces> pieces;
+    Array<uint4, kSlices> slices;
     ELMAN_UNROLL
-    for (int i = 0; i < kPieces; ++i) pieces[i] = bits_as<uint4>(peeked[i]);
+    for (int i = 0; i < kSlices; ++i) slices[i] = bits_as<uint4>(peeked[i]);
 
     for (unsigned polls = 0;; ++polls) {
-      Array<std::uint32_t, kPieces> stale;  // in the lowest bit
+      Array<std::uint32_t, kSlices> stale;  // in the lowest bit
       std::uint32_t any = 0;
       ELMAN_UNROLL
-      for (int i = 0; i < kPieces; ++i) {
-        stale[i] = ptx::or_xor(pieces[i].x ^ wanted, pieces[i].z, wanted);
+      for (int i = 0; i < kSlices; ++i) {
+        stale[i] = ptx::or_xor(slices[i].x ^ wanted, slices[i].z, wanted);
         any |= stale[i];
       }
       if ((ptx::opaque(any) & 1) == 0) break;
       ELMAN_UNROLL
-      for (int i = 0; i < kPieces; ++i) {
-        if ((stale[i] & 1) != 0) pieces[i] = bits_as<uint4>(ptx::load_relaxed(from + i * kPieceWords));
+      for (int i = 0; i < kSlices; ++i) {
+        if ((stale[i] & 1) != 0) slices[i] = bits_as<uint4>(ptx::load_relaxed(from + i * kSliceWords));
       }
       if (polls == kPatience) __trap();
     }
     __syncwarp();
 
     ELMAN_UNROLL
-    for (int i = 0; i < kPieces; ++i) {
-      pieces[i].x &= ~1U;
-      pieces[i].z &= ~1U;
+    for (int i = 0; i < kSlices; ++i) {
+      slices[i].x &= ~1U;
+      slices[i].z &= ~1U;
     }
-    return pieces;
+    return slices;
   }
 
  private:
   static constexpr int kWordValues = sizeof(uint2) / sizeof(T);
-  static constexpr int kSlotWords = kTileSequences * kPieceColumns<T> / kWordValues, kPieceWords = 2 * kSlotWords;
+  static constexpr int kSlotWords = kMmaSequences * kSliceColumns<T> / kWordValues, kSliceWords = 2 * kSlotWords;
   // Over ten seconds of polls. Should another kernel's stray write destroy a word, the launch fails and does not hang.
   static constexpr unsigned kPatience = 1U << 26;
 
@@ -128,8 +118,8 @@ class Mailbox {
   }
 
   ELMAN_DEVICE static int word_at(Place place) {
-    return place.column / kPieceColumns<T> * kPieceWords +
-           (place.sequence * kPieceColumns<T> + place.column % kPieceColumns<T>) / kWordValues;
+    return place.column / kSliceColumns<T> * kSliceWords +
+           (place.sequence * kSliceColumns<T> + place.column % kSliceColumns<T>) / kWordValues;
   }
 
   // Rounds to the nearest value whose last bit in T is clear. Merely clearing it would pull every value towards zero.
@@ -139,7 +129,7 @@ class Mailbox {
     return isnan(x) ? x : rounded;
   }
 
-  int tile_words_;
+  int tile_words_, part_words_;
   const uint2* from_;
   uint2* to_;
 };

@@ -1,0 +1,2 @@
+add_executable(elman_time_tilings EXCLUDE_FROM_ALL time_tilings.cpp)
+target_link_libraries(elman_time_tilings PRIVATE elman_kernels)

@@ -1,0 +1,189 @@
+// A dense cell on the CPU. Each thread takes a tile of sequences through all rounds, with the matrix in its cache.
+// Where sequences are too few for that, threads share the matrix's rows instead, and meet after each round.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "common/cpu/lockstep.h"
+#include "dense/panels.h"
+#include "dense/passes.h"
+
+namespace elman::kernels {
+inline namespace ELMAN_TARGET {
+
+// Each panel is fetched once for this many sequences.
+inline constexpr int64_t kTileSequences = 4 * kPanelVectors;
+
+// A few sequences on their way through the rounds. Its stages work on bands of kPanelPacks packs of units, whose rows
+// are whole panels.
+template <class Pass>
+class Tile {
+ public:
+  using V = typename Pass::V;
+  using Matrix = Panels<typename V::Real>;
+
+  static int64_t bands(const DenseSweep& sweep) { return ceil_div(sweep.units, int64_t{kPanelPacks} * V::kWidth); }
+
+  Tile(const DenseSweep& sweep, const Group& group, const Matrix& matrix, int64_t first, int64_t sequences)
+      : sweep_(sweep),
+        group_(group),
+        matrix_(matrix),
+        streams_(sweep, Pass::streams(sweep), group),
+        first_(first),
+        sequences_(sequences),
+        packs_(ceil_div(sweep.units, V::kWidth)),
+        carried_(sequences * packs_),
+        messages_(sequences * matrix.column_packs()),
+        products_(sequences * matrix.row_packs()) {
+    passes_.reserve(packs_);
+    for (int64_t pack = 0; pack < packs_; ++pack) {
+      Pass& pass = passes_.emplace_back(sweep, group, Pass::load_biases(sweep, group, channels_of(pack)));
+      for (int64_t s = 0; s < sequences; ++s) {
+        pass.start(0, first + s, channels_of(pack));
+        carried_[s * packs_ + pack] = pass.carried;
+      }
+    }
+  }
+
+  // [sequences, parts, packs]. multiply() reads them all, and advance() writes its bands'.
+  [[nodiscard]] V* messages() { return messages_.data(); }
+  [[nodiscard]] int64_t message_size() const { return std::ssize(messages_); }
+
+  void copy_message(const V* from, V* to, Part bands) const {
+    const Part packs = packs_of(bands);
+    for (int64_t at = packs.begin; at < message_size(); at += packs_) {
+      std::copy_n(from + at, packs.end - packs.begin, to + at);
+    }
+  }
+
+  void multiply(Part bands) {
+    const int64_t end = std::min(bands.end * Pass::kRows, matrix_.count());
+    matrix_.multiply(bands.begin * Pass::kRows, end, sequences_, messages_.data(), products_.data());
+  }
+
+  [[gnu::flatten]] void advance(int round, Part bands) {
+    const Part packs = packs_of(bands);
+    for (int64_t s = 0; s < sequences_; ++s) {
+      const RoundMask mask(sweep_, group_, round, first_ + s);
+      for (int64_t pack = packs.begin; pack < packs.end; ++pack) {
+        Pass& pass = passes_[pack];
+        const Channels channels = channels_of(pack);
+        typename Pass::Products products;
+        std::copy_n(&products_[(s * packs_ + pack) * Pass::kRows], Pass::kRows, products.item);
+        streams_.prefetch_round(round + 1, first_ + s, channels.first);
+
+        pass.carried = carried_[s * packs_ + pack];
+        const auto message = streams_.run_round(pass, round, first_ + s, channels, mask, products);
+        carried_[s * packs_ + pack] = pass.carried;
+        for (int i = 0; i < Pass::kParts; ++i) messages_[(s * Pass::kParts + i) * packs_ + pack] = message[i];
+      }
+    }
+  }
+
+  // After the last round.
+  void finish(Part bands) {
+    const Part packs = packs_of(bands);
+    for (int64_t pack = packs.begin; pack < packs.end; ++pack) {
+      for (int64_t s = 0; s < sequences_; ++s) {
+        passes_[pack].carried = carried_[s * packs_ + pack];
+        passes_[pack].suspend(first_ + s, channels_of(pack));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] Part packs_of(Part bands) const {
+    return {std::min(bands.begin * kPanelPacks, packs_), std::min(bands.end * kPanelPacks, packs_)};
+  }
+  [[nodiscard]] Channels channels_of(int64_t pack) const { return pack_at(pack * V::kWidth, V::kWidth, sweep_.units); }
+
+  const DenseSweep& sweep_;
+  Group group_;
+  const Matrix& matrix_;
+  GroupStreams<Pass> streams_;
+  int64_t first_, sequences_, packs_;
+  std::vector<Pass> passes_;  // one for each pack
+  std::vector<typename Pass::Carried> carried_;
+  std::vector<V> messages_, products_;
+};
+
+// One thread's share of the matrix's rows. It has a tile of its own, since cores that write neighbouring parts of a
+// shared one slow each other. Only the messages cross, in a buffer with a half each for odd and even rounds.
+template <class Pass>
+class RowWorker {
+  using V = typename Pass::V;
+
+ public:
+  RowWorker(const DenseSweep& sweep, const Group& group, const typename Tile<Pass>::Matrix& matrix, V* buffer)
+      : tile_(sweep, group, matrix, 0, sweep.walk.sequences),
+        buffer_(buffer),
+        bands_(Tile<Pass>::bands(sweep)),
+        last_round_(sweep.steps()) {}
+
+  void operator()(int round, Part own) {
+    if (round > 0) {
+      for (const Part others : {Part{0, own.begin}, Part{own.end, bands_}}) {
+        tile_.copy_message(half(round - 1), tile_.messages(), others);
+      }
+      tile_.multiply(own);
+    }
+    tile_.advance(round, own);
+    tile_.copy_message(tile_.messages(), half(round), own);
+    if (round == last_round_) tile_.finish(own);
+  }
+
+ private:
+  [[nodiscard]] V* half(int round) const { return buffer_ + round % 2 * tile_.message_size(); }
+
+  Tile<Pass> tile_;
+  V* buffer_;
+  int64_t bands_;
+  int last_round_;
+};
+
+template <class Pass>
+Status run_group(const DenseSweep& sweep, const Group& group, const Context& context) {
+  using V = typename Pass::V;
+  const Panels<typename V::Real> matrix(group.matrix<typename V::Real>(sweep), sweep.units, Pass::kRows, Pass::kParts);
+  const int64_t sequences = sweep.walk.sequences;
+  const Part all{0, Tile<Pass>::bands(sweep)};
+
+  // Reading this much of the matrix from L2 takes a few times as long as a meeting.
+  constexpr int64_t kBytesWorthAThread = 128 << 10;
+  const int64_t grain = ceil_div(kBytesWorthAThread, matrix.bytes_each() * Pass::kRows);
+  if (sequences <= std::min<int64_t>(kPanelVectors, ceil_div(all.end, grain))) {
+    std::vector<V> buffer(2 * sequences * matrix.column_packs());
+    return in_lockstep(context, all.end, grain, sweep.steps() + 1,
+                       [&] { return RowWorker<Pass>(sweep, group, matrix, buffer.data()); });
+  }
+
+  const int64_t cost = sweep.walk.steps * sweep.units * Pass::kParts * matrix.row_packs();
+  return in_parallel(context, sequences, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kTileSequences) {
+      Tile<Pass> tile(sweep, group, matrix, first, std::min(end - first, kTileSequences));
+      for (int round = 0; round <= sweep.steps(); ++round) {
+        if (round > 0) tile.multiply(all);
+        tile.advance(round, all);
+      }
+      tile.finish(all);
+    }
+  });
+}
+
+template <template <class> class Cell>
+Status run_dense(const DenseOnThreads& job, const Context& context) {
+  const DenseSweep& sweep = job.sweep;
+  return visit_real(sweep.dtype, [&]<class T>(T) {
+    return visit_pass<Cell, T, PackOf<T>>(sweep, [&]<class Pass>(std::type_identity<Pass>) {
+      Status status;
+      for (int group = 0; group < sweep.groups() && status.error == nullptr; ++group) {
+        status = run_group<Pass>(sweep, Group(sweep, group), context);
+      }
+      return status;
+    });
+  });
+}
+
+}  // namespace ELMAN_TARGET
+}  // namespace elman::kernels

@@ -1,0 +1,45 @@
+// A matrix on the CPU, packed for multiplying it by a few vectors at a time: the micro-kernel of a GEMM (Goto and van
+// de Geijn, 2008).
+#pragma once
+
+#include <vector>
+
+#include "common/pack.h"
+#include "common/sequence.h"
+
+namespace elman::kernels {
+inline namespace ELMAN_TARGET {
+
+// The sums of kPanelVectors vectors by kPanelPacks packs of rows fill most of the registers.
+inline constexpr int kPanelVectors = 4;
+inline constexpr int kPanelPacks = kTarget == Target::kAvx512 ? 4 : 3;
+
+// The matrix, cut into panels of kPanelPacks packs of rows. Each is stored column by column, so that a product reads it
+// straight through.
+template <class Real>
+class Panels {
+ public:
+  using V = Pack<Real>;
+
+  // `blocks` is [rows * parts, size, size], and either `rows` or `parts` is 1. Its blocks are padded with zeros to
+  // whole packs. They lie side by side, or else are stacked with their packs of rows interleaved.
+  Panels(const View& blocks, int64_t size, int rows, int parts);
+
+  [[nodiscard]] int64_t count() const { return ceil_div(row_packs_, kPanelPacks); }
+  [[nodiscard]] int64_t bytes_each() const { return columns_ * kPanelPacks * kRegisterBytes; }
+  [[nodiscard]] int64_t row_packs() const { return row_packs_; }
+  [[nodiscard]] int64_t column_packs() const { return columns_ / V::kWidth; }
+
+  // The rows of panels [begin, end). `vectors` is [count, column_packs()], and `products` [count, row_packs()].
+  void multiply(int64_t begin, int64_t end, int64_t count, const V* vectors, V* products) const;
+
+ private:
+  int64_t row_packs_, columns_;
+  std::vector<V> packs_;
+};
+
+extern template class Panels<float>;
+extern template class Panels<double>;
+
+}  // namespace ELMAN_TARGET
+}  // namespace elman::kernels

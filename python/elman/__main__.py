@@ -9,7 +9,7 @@ import torch
 
 import elman
 from elman._research import import_checkpoint
-from elman.nn._registry import CELLS
+from elman.nn._cell import CELLS
 
 
 def _model_file(text: str) -> Path:

@@ -4,16 +4,22 @@ import math
 import os
 import pickle
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from elman.nn import LanguageModel
-from elman.nn._registry import CELLS
+from elman.nn._cell import CELLS
 
-_RESEARCH_CELLS = ("e61", "e62", "e63", "e63m")
+# The cells of the research code. Each gives its options, from a function that gives the shape of one of its matrices.
+_RESEARCH_CELLS: dict[str, Callable[[Callable[[str], torch.Size]], dict[str, Any]]] = {
+    "e61": lambda _: {},
+    "e62": lambda _: {},
+    "e63": lambda _: {},
+    "e63m": lambda shape: {"slots": shape("W_r")[0], "scale": 1.0},
+}
 _WRAPPER_PREFIX = re.compile(r"^(module\.|_orig_mod\.)+")  # left by DDP and torch.compile
 
 
@@ -67,9 +73,7 @@ def _infer_arguments(weights: dict[str, Tensor]) -> dict[str, Any]:
     names = {key.removeprefix("layers.0.cell.") for key in weights if key.startswith("layers.0.cell.")}
     cell = min(_RESEARCH_CELLS, key=lambda name: len(names.symmetric_difference(vars(CELLS[name])["_names"])))
     arguments = {"cell": cell, "dim": dim, "depth": depth, "vocab_size": vocab_size, "expansion": expansion}
-    if cell == "e63m":
-        arguments.update(slots=matrix_shape("layers.0.cell.W_r")[0], scale=1.0)
-    return arguments
+    return arguments | _RESEARCH_CELLS[cell](lambda name: matrix_shape(f"layers.0.cell.{name}"))
 
 
 def _check_places(model: LanguageModel, weights: dict[str, Tensor]) -> None:

@@ -1,8 +1,8 @@
 """Every op as a plain PyTorch loop: the definition that the kernels are tested against.
 
-Each function takes the arguments of the op of the same name and returns ``(y, h_n)``. Sequences are ``[T, B, ...]``.
-The arithmetic, state included, is done in the type of the arguments, so pass float64 for exact answers. Nothing is
-checked, and ``algorithm`` is ignored. The ops never fall back to these loops.
+Each function takes the arguments of the op of the same name and returns ``(y, h_n)``, or ``(y, h_n, c_n)`` for the
+LSTM. Sequences are ``[T, B, ...]``. The arithmetic, state included, is done in the type of the arguments, so pass
+float64 for exact answers. Nothing is checked, and ``algorithm`` is ignored. The ops never fall back to these loops.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, sigmoid, tanh
-from torch.nn.functional import linear, logsigmoid, silu
+from torch.nn.functional import linear, logsigmoid, relu, silu
 
 Result = tuple[Tensor, Tensor]
 
@@ -79,6 +79,63 @@ def _hold(Lambda: Tensor, dt: Tensor) -> Tensor:
     for k in range(12, 0, -1):
         series = series * near + 1 / math.factorial(k)
     return torch.where(small, dt * series, (torch.exp(z) - 1) / torch.where(small, 1, Lambda))
+
+
+def _classic(
+    step: Callable[..., list[Tensor]],
+    x: Tensor,
+    params: Sequence[Tensor],
+    first_states: Sequence[Tensor | None],
+    lengths: Tensor | None,
+    reset: Tensor | None,
+    reverse: bool,
+    num_layers: int,
+    bidirectional: bool,
+    dropout: float,
+    batch_sizes: Tensor | None,
+) -> tuple[Tensor, ...]:
+    """The layers and directions of a classic cell, whose states are ``h`` and perhaps ``c``.
+
+    ``step(W_ih x + b_ih, W_hh h + b_hh, *states)`` gives the next states.
+    """
+    directions = (reverse, not reverse) if bidirectional else (reverse,)
+    count = len(params) // (num_layers * len(directions))
+    present = None if batch_sizes is None else torch.arange(int(batch_sizes[0])) < batch_sizes[:, None]
+    if present is not None:
+        lengths = present.sum(0)
+
+    def run(index: int, x: Tensor, backwards: bool) -> tuple[Tensor, ...]:
+        W_ih, W_hh, *rest = params[index * count : (index + 1) * count]
+        W_hr = rest.pop() if count % 2 else None
+        b_ih, b_hh = rest or (None, None)
+        widths = [W_hh.shape[1], len(W_hh) // 4][: len(first_states)]
+
+        def joined_step(joined: Tensor, from_input: Tensor) -> Result:
+            states = joined.split(widths, 1)
+            h, *others = step(from_input, linear(states[0], W_hh, b_hh), *states)
+            h = h if W_hr is None else linear(h, W_hr)
+            return h, torch.cat([h, *others], 1)
+
+        first = [
+            x.new_zeros(x.shape[1], width) if state is None else state[index]
+            for state, width in zip(first_states, widths, strict=True)
+        ]
+        y, last = _loop(joined_step, [linear(x, W_ih, b_ih)], torch.cat(first, 1), lengths, reset, backwards)
+        return y[..., : widths[0]], *last.split(widths, 1)  # with no steps, y is as wide as the gates
+
+    last_states: list[Sequence[Tensor]] = []
+    for layer in range(num_layers):
+        if layer > 0:
+            x = torch.nn.functional.dropout(x, dropout)
+        if present is not None:
+            x = x.new_zeros(*present.shape, x.shape[1]).index_put((present,), x)
+        x = _zero_padding(x, lengths)
+        results = [run(len(last_states) + side, x, backwards) for side, backwards in enumerate(directions)]
+        last_states += [result[1:] for result in results]
+        x = torch.cat([result[0] for result in results], 2)
+        if present is not None:
+            x = x[present]
+    return x, *(torch.stack(states) for states in zip(*last_states, strict=True))
 
 
 # The recurrences take pre-activations, biases included. Signatures are laid out as: inputs, sequence, options.
@@ -268,3 +325,61 @@ def s5(
     drive = _hold(Lambda, dt) * linear(u.to(B.dtype), B)
     h, h_n = linear_scan(torch.exp(Lambda * dt), drive, h0, lengths, reset, reverse)
     return _zero_padding(2 * linear(h, C).real + D * u, lengths), h_n
+
+
+# PyTorch's own layers. `params` lists, for each layer and direction: W_ih, W_hh, any b_ih and b_hh, and any W_hr.
+
+
+def lstm(
+    x: Tensor, params: Sequence[Tensor], h0: Tensor | None = None, c0: Tensor | None = None,
+    lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False, num_layers: int = 1,
+    bidirectional: bool = False, dropout: float = 0.0, batch_sizes: Tensor | None = None, algorithm: str = "auto",
+) -> tuple[Tensor, ...]:
+    """``c = sigmoid(f) c + sigmoid(i) tanh(g)``, ``y = h = sigmoid(o) tanh(c)``, or ``W_hr`` times that."""
+
+    def step(from_input: Tensor, from_state: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        i, f, g, o = (from_input + from_state).chunk(4, 1)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        return [sigmoid(o) * tanh(c), c]
+
+    return _classic(step, x, params, [h0, c0], lengths, reset, reverse, num_layers, bidirectional, dropout, batch_sizes)
+
+
+def gru(
+    x: Tensor, params: Sequence[Tensor], h0: Tensor | None = None,
+    lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False, num_layers: int = 1,
+    bidirectional: bool = False, dropout: float = 0.0, batch_sizes: Tensor | None = None, algorithm: str = "auto",
+) -> tuple[Tensor, ...]:
+    """``n = tanh(n_x + sigmoid(r) n_h)``, ``y = h = sigmoid(z) h + (1 - sigmoid(z)) n``."""
+
+    def step(from_input: Tensor, from_state: Tensor, h: Tensor) -> list[Tensor]:
+        (r_x, z_x, n_x), (r_h, z_h, n_h) = from_input.chunk(3, 1), from_state.chunk(3, 1)
+        return [_blend(z_x + z_h, h, tanh(n_x + sigmoid(r_x + r_h) * n_h))]
+
+    return _classic(step, x, params, [h0], lengths, reset, reverse, num_layers, bidirectional, dropout, batch_sizes)
+
+
+def rnn_tanh(
+    x: Tensor, params: Sequence[Tensor], h0: Tensor | None = None,
+    lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False, num_layers: int = 1,
+    bidirectional: bool = False, dropout: float = 0.0, batch_sizes: Tensor | None = None, algorithm: str = "auto",
+) -> tuple[Tensor, ...]:
+    """``y = h = tanh(W_ih x + b_ih + W_hh h + b_hh)``."""
+
+    def step(from_input: Tensor, from_state: Tensor, h: Tensor) -> list[Tensor]:
+        return [tanh(from_input + from_state)]
+
+    return _classic(step, x, params, [h0], lengths, reset, reverse, num_layers, bidirectional, dropout, batch_sizes)
+
+
+def rnn_relu(
+    x: Tensor, params: Sequence[Tensor], h0: Tensor | None = None,
+    lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False, num_layers: int = 1,
+    bidirectional: bool = False, dropout: float = 0.0, batch_sizes: Tensor | None = None, algorithm: str = "auto",
+) -> tuple[Tensor, ...]:
+    """``y = h = relu(W_ih x + b_ih + W_hh h + b_hh)``."""
+
+    def step(from_input: Tensor, from_state: Tensor, h: Tensor) -> list[Tensor]:
+        return [relu(from_input + from_state)]
+
+    return _classic(step, x, params, [h0], lengths, reset, reverse, num_layers, bidirectional, dropout, batch_sizes)

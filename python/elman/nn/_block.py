@@ -6,8 +6,8 @@ from typing import Any, Final
 import torch
 from torch import Tensor, nn
 
+from elman.nn._cell import make_cell
 from elman.nn._common import Device, padding_mask
-from elman.nn._registry import make_cell
 
 
 class CausalConv(nn.Module):
@@ -104,7 +104,7 @@ class Block(nn.Module):
         self.out_proj = Projection(self.cell._output_size(), dim, device, dtype)
         self.mlp = self._make_mlp(dim, mlp_inner, device, dtype) if mlp_inner else None
         self.dropout = nn.Dropout(dropout)
-        self.takes_dt = cell == "s5"
+        self.takes_dt = self.cell._takes_dt
         self.cell_state_size = self.cell._state_size()
         self.state_size = self.cell_state_size + max(conv - 1, 0) * inner
 

@@ -1,17 +1,30 @@
-"""The base of every cell module."""
+"""The base of every cell module, and the table of cells by name."""
 
-from typing import ClassVar
+import inspect
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from elman.nn._common import Module, check_count
 
+CELLS: dict[str, type["Cell"]] = {}
+
 
 class Cell(Module):
-    """One recurrent layer over `x [T, B, input_size]`, called as `(x, h0, lengths, reset) -> (y, h_n)`."""
+    """One recurrent layer over `x [T, B, input_size]`, called as `(x, h0, lengths, reset) -> (y, h_n)`.
+
+    `class MyCell(Cell, name="my_cell")` enters a cell in `CELLS`, which the models and the command line read.
+    """
 
     _algorithms: ClassVar[tuple[str, ...]] = ("auto", "sequential", "parallel")
     _shown: ClassVar[tuple[str, ...]] = ()  # the options that repr() lists, besides those of every cell
+    _in_rnn: ClassVar[bool] = False  # `RNN` may stack it: its output and its state are both `hidden_size` wide
+    _takes_dt: ClassVar[bool] = False  # a call has a fifth argument, the time that each step spans
+
+    def __init_subclass__(cls, name: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if name is not None:
+            CELLS[name] = cls
 
     def __init__(self, input_size: int, hidden_size: int, reverse: bool, algorithm: str) -> None:
         super().__init__()
@@ -45,3 +58,22 @@ class Cell(Module):
     def extra_repr(self) -> str:
         options = (f"{name}={getattr(self, name)!r}" for name in (*self._shown, "reverse", "algorithm"))
         return ", ".join((str(self.input_size), str(self.hidden_size), *options))
+
+
+def cell_class(name: str) -> type[Cell]:
+    if name not in CELLS:
+        raise ValueError(f"cell must be one of {', '.join(CELLS)}, but got {name!r}")
+    return CELLS[name]
+
+
+def cell_options(name: str) -> list[str]:
+    """The arguments that a cell's constructor takes after its two sizes."""
+    return list(inspect.signature(cell_class(name)).parameters)[2:]
+
+
+def make_cell(name: str, input_size: int, hidden_size: int, **options: Any) -> Cell:
+    known = cell_options(name)
+    for option in options:
+        if option not in known:
+            raise TypeError(f"the cell {name} has no option {option!r}; it has {', '.join(known)}")
+    return CELLS[name](input_size, hidden_size, **options)

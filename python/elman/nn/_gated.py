@@ -14,7 +14,7 @@ class _Gated(Cell):
     """Makes and initialises the parameters that a subclass lists."""
 
     _names: ClassVar[tuple[str, ...]]  # weights start with W, biases with b
-    _recurrent: ClassVar[str | None] = None  # the square weight that acts on the state
+    _recurrent: ClassVar[str | None] = None  # the weight that acts on the state
     _keep_bias: ClassVar[str | None] = None  # of the gate that keeps the state
     _write_bias: ClassVar[str | None] = None  # of the gate that lets the new value in
     _keep_logit: ClassVar[float] = 2.0  # the initial logit of the share of the state that a step keeps
@@ -29,8 +29,8 @@ class _Gated(Cell):
         self.bias = bias
         self.max_timescale = max_timescale
         for name in self._names:
-            rows = self._rows(name)
-            shape = (rows,) if name.startswith("b") else (rows, rows if name == self._recurrent else self.input_size)
+            columns = self._output_size() if name == self._recurrent else self.input_size
+            shape = (self._rows(name),) if name.startswith("b") else (self._rows(name), columns)
             wanted = bias or name.startswith("W")
             self.register_parameter(
                 name, nn.Parameter(torch.empty(shape, device=device, dtype=dtype)) if wanted else None
@@ -66,6 +66,7 @@ class _Gated(Cell):
 
 class _SelfGated(_Gated):
     _shown = ("bias", "self_gate")
+    _in_rnn = True
 
     def __init__(
         self,
@@ -88,6 +89,7 @@ class _SelfGated(_Gated):
 
 class _Minimal(_Gated):
     _shown = ("bias", "positive")
+    _in_rnn = True
     _keep_logit = 0.0
 
     def __init__(
@@ -109,7 +111,7 @@ class _Minimal(_Gated):
         self.reset_parameters()
 
 
-class E61(_SelfGated):
+class E61(_SelfGated, name="e61"):
     """Decay gated: `a = sigmoid(W_alpha x + b_alpha)`, `h = a h + (1 - a) (W_v x + b_v)`, `y = h silu(h)`."""
 
     _names = ("W_alpha", "b_alpha", "W_v", "b_v")
@@ -124,7 +126,7 @@ class E61(_SelfGated):
         )  # fmt: skip
 
 
-class E62(_SelfGated):
+class E62(_SelfGated, name="e62"):
     """Selective write: `k = sigmoid(W_k x + b_k)`, `h = (1 - k) h + k tanh(W_v x + b_v)`, `y = h silu(h)`."""
 
     _names = ("W_k", "b_k", "W_v", "b_v")
@@ -139,7 +141,7 @@ class E62(_SelfGated):
         )  # fmt: skip
 
 
-class E63(_SelfGated):
+class E63(_SelfGated, name="e63"):
     """Nonlinear delta: `a = sigmoid(W_alpha x + b_alpha)`, `h = a h + (1 - a) tanh(W_h h + W_x x + b)`.
 
     The output is `h silu(h)`.
@@ -159,7 +161,7 @@ class E63(_SelfGated):
         )  # fmt: skip
 
 
-class MinGRU(_Minimal):
+class MinGRU(_Minimal, name="min_gru"):
     """minGRU (arXiv 2410.01201): `z = sigmoid(W_z x + b_z)`, `h = (1 - z) h + z (W_h x + b_h)`, `y = h`."""
 
     _names = ("W_z", "b_z", "W_h", "b_h")
@@ -174,7 +176,7 @@ class MinGRU(_Minimal):
         )  # fmt: skip
 
 
-class MinLSTM(_Minimal):
+class MinLSTM(_Minimal, name="min_lstm"):
     """minLSTM (arXiv 2410.01201): `h = (f h + i (W_h x + b_h)) / (f + i)` with sigmoid gates `f` and `i`; `y = h`."""
 
     _names = ("W_f", "b_f", "W_i", "b_i", "W_h", "b_h")
@@ -190,7 +192,7 @@ class MinLSTM(_Minimal):
         )  # fmt: skip
 
 
-class E63m(_Gated):
+class E63m(_Gated, name="e63m"):
     """E63 with a matrix state `[B, slots, hidden_size]`, written by keys and read by queries; `y` is `[T, B, slots]`.
 
     `scale` multiplies keys and queries, and defaults to `hidden_size ** -0.5`. It is saved in the `state_dict`; one

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from elman.nn._block import Block, make_norm
+from elman.nn._cell import CELLS, cell_class
 from elman.nn._common import Device, Module, check_count, check_range, check_shape, full_precision, padding_mask
 
 
@@ -207,8 +208,9 @@ class SequenceModel(Model):
     ) -> None:
         if task not in ("regression", "classification"):
             raise ValueError(f"task must be regression or classification, but got {task!r}")
-        if timed and cell != "s5":
-            raise ValueError(f"timed needs the cell s5, but got {cell!r}")
+        if timed and not cell_class(cell)._takes_dt:
+            able = " or ".join(name for name, kind in CELLS.items() if kind._takes_dt)
+            raise ValueError(f"timed needs the cell {able}, but got {cell!r}")
         check_count("features of a timed model, dt included," if timed else "features", features, 2 if timed else 1)
         check_count("outputs", outputs)
         super().__init__(cell, dim, depth, expansion, dropout, conv, mlp, device, dtype, cell_options)

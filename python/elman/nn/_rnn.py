@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch._jit_internal import _overload_method
 from torch.nn.utils.rnn import PackedSequence
 
+from elman.nn._cell import CELLS, cell_options, make_cell
 from elman.nn._common import Device, check_count, check_range, check_shape
-from elman.nn._registry import VECTOR_CELLS, cell_options, make_cell
 
 
 class RNN(nn.Module):
@@ -35,8 +35,12 @@ class RNN(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        if cell not in VECTOR_CELLS:
-            raise ValueError(f"cell of an RNN must be one of {', '.join(VECTOR_CELLS)}, but got {cell!r}")
+        stackable = [name for name, kind in CELLS.items() if kind._in_rnn]
+        if cell not in stackable:
+            raise ValueError(
+                f"cell of an RNN must be one of {', '.join(stackable)}, but got {cell!r}. "
+                "PyTorch's own layers are elman.nn.LSTM, GRU and SimpleRNN"
+            )
         check_count("num_layers", num_layers)
         check_range("dropout", dropout, 0, 1)
         if "reverse" in options:

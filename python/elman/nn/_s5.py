@@ -23,7 +23,7 @@ def _hippo_frequencies(pairs: int) -> tuple[float, ...]:
     return tuple(torch.linalg.svdvals(upper - upper.T)[::2].flip(0).tolist())
 
 
-class S5(Cell):
+class S5(Cell, name="s5"):
     """`A = exp(Lambda dt)`, `h = A h + (A - 1) / Lambda (B x)`, `y = 2 Re(C h) + D x`.
 
     The state is complex `[B, hidden_size]`, and `y` has the size of `x`. All parameters are real:
@@ -32,6 +32,7 @@ class S5(Cell):
     """
 
     _never_half = ("Lambda_log_decay", "Lambda_frequency", "log_dt")
+    _takes_dt = True
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/Elman")
-set(libraries elman_ops)
+set(libraries elman_ops elman_accelerate)
 set(programs "")
 set(header_dirs ops/include/)
 if(ELMAN_BUILD_APP)

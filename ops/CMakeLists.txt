@@ -45,6 +45,14 @@ set_source_files_properties(api.cpp PROPERTIES COMPILE_DEFINITIONS "ELMAN_VERSIO
 target_compile_options(elman_ops PRIVATE -fopenmp)
 target_link_options(elman_ops PRIVATE -fopenmp)
 
+# accelerate(), and libelman_accelerate.so, which calls it when LD_PRELOAD loads it.
+target_sources(elman_ops PRIVATE accelerate/aten_kernels.cpp accelerate/requests.cpp accelerate/route.cpp
+                                 accelerate/speed.cpp)
+target_include_directories(elman_ops PRIVATE .)
+add_library(elman_accelerate SHARED accelerate/preload.cpp)
+elman_op_library(accelerate)
+target_link_libraries(elman_accelerate PRIVATE elman_ops)
+
 # Lets the Python loader compare versions before it loads anything.
 file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/elman_build.json" CONTENT
      "{\"version\": \"${PROJECT_VERSION}\", \"torch_version\": \"${ELMAN_TORCH_VERSION}\", \"cuda\": $<IF:$<BOOL:${ELMAN_WITH_CUDA}>,true,false>}\n")

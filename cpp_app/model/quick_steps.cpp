@@ -36,29 +36,54 @@ at::Tensor rms_norm(const at::Tensor& x, at::IntArrayRef shape, const std::optio
   return y;
 }
 
-void replace_ops(torch::jit::Block* block) {
+// The name of the op that takes the place of another, or an empty one.
+using Replacement = std::string (*)(c10::Symbol op);
+
+std::string our_layer(c10::Symbol op) {
+  const std::string name = c10::str("elman::_aten_", op.toUnqualString());
+  return op.is_aten() && !torch::jit::getAllOperatorsFor(c10::Symbol::fromQualString(name)).empty() ? name : "";
+}
+
+std::string quick_step(c10::Symbol op) {
+  const std::string_view name = op.toQualString();
+  return name == "aten::linear" ? "elman::_linear" : name == "aten::rms_norm" ? "elman::_rms_norm" : our_layer(op);
+}
+
+// Returns how many it replaced.
+int replace_ops(torch::jit::Block* block, Replacement replacement) {
+  int count = 0;
   for (auto node = block->nodes().begin(); node != block->nodes().end(); ++node) {
     for (torch::jit::Block* inner : node->blocks()) {
-      replace_ops(inner);
+      count += replace_ops(inner, replacement);
     }
-    const std::string_view name = node->kind().toQualString();
-    const char* quick = name == "aten::linear" ? "elman::_linear" : name == "aten::rms_norm" ? "elman::_rms_norm" : "";
-    if (*quick != 0) {
-      node->replaceWithNewSymbol(c10::Symbol::fromQualString(quick));
+    if (const std::string name = replacement(node->kind()); !name.empty()) {
+      node->replaceWithNewSymbol(c10::Symbol::fromQualString(name));
       node.destroyCurrent();
+      ++count;
     }
   }
+  return count;
+}
+
+std::unique_ptr<torch::jit::Function> rewritten(const torch::jit::Method& method, Replacement replacement) {
+  const std::shared_ptr<torch::jit::Graph> graph = method.graph()->copy();
+  torch::jit::Inline(*graph);
+  if (replace_ops(graph->block(), replacement) == 0) {
+    return nullptr;
+  }
+  auto function = std::make_unique<torch::jit::GraphFunction>(method.function().qualname(), graph, nullptr);
+  function->setSchema(method.function().getSchema());
+  return function;
 }
 
 }  // namespace
 
+std::unique_ptr<torch::jit::Function> with_our_layers(const torch::jit::Method& method) {
+  return rewritten(method, our_layer);
+}
+
 std::unique_ptr<torch::jit::Function> with_quick_steps(const torch::jit::Method& method) {
-  const std::shared_ptr<torch::jit::Graph> graph = method.graph()->copy();
-  torch::jit::Inline(*graph);
-  replace_ops(graph->block());
-  auto function = std::make_unique<torch::jit::GraphFunction>(method.function().qualname(), graph, nullptr);
-  function->setSchema(method.function().getSchema());
-  return function;
+  return rewritten(method, quick_step);
 }
 
 TORCH_LIBRARY_FRAGMENT(elman, library) {

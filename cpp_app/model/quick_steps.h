@@ -1,5 +1,5 @@
-// One step of a small model on the CPU spends most of its time in libtorch's dispatcher: aten::linear is five ops deep
-// there, and aten::rms_norm twenty. Streams therefore run a copy of the graph with one op in the place of each.
+// Copies of a model's graph with quicker ops in the place of libtorch's. Each is a function of (self, arguments...). The
+// module itself stays as it is, and so does the dispatcher, which the host's own models use too.
 #pragma once
 
 #include <torch/csrc/jit/api/module.h>
@@ -8,7 +8,11 @@
 
 namespace elman::detail {
 
-// The method as a function of (self, arguments...), for inference only. The module itself stays as it is.
+// With Elman's kernels for aten::lstm, gru, rnn_tanh, rnn_relu and their cell ops. Null if the method calls none.
+std::unique_ptr<torch::jit::Function> with_our_layers(const torch::jit::Method& method);
+
+// The same, and for inference only, with one op for each aten::linear and aten::rms_norm. One step of a small model on
+// the CPU spends most of its time in libtorch's dispatcher, where those are five and twenty ops deep.
 std::unique_ptr<torch::jit::Function> with_quick_steps(const torch::jit::Method& method);
 
 }  // namespace elman::detail

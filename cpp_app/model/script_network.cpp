@@ -65,6 +65,7 @@ ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
   const c10::NoGradGuard no_grad;
   load();
   check_signature();
+  forward_ = with_our_layers(module_->get_method("forward"));
   if (device_.is_cpu()) {
     quick_forward_ = with_quick_steps(module_->get_method("forward"));
   }
@@ -222,11 +223,12 @@ Network::Result ScriptNetwork::call(const at::Tensor& x, const at::Tensor& state
     arguments.emplace_back(lengths);
   }
   const bool quick = quick_forward_ && x.size(1) == 1 && c10::InferenceMode::is_enabled();
-  if (quick) {
+  torch::jit::Function* rewritten = quick ? quick_forward_.get() : forward_.get();
+  if (rewritten != nullptr) {
     arguments.insert(arguments.begin(), module_->_ivalue());
   }
   const auto results =
-      (quick ? (*quick_forward_)(std::move(arguments)) : module_->forward(std::move(arguments))).toTuple();
+      (rewritten != nullptr ? (*rewritten)(std::move(arguments)) : module_->forward(std::move(arguments))).toTuple();
   return {results->elements()[0].toTensor(), results->elements()[1].toTensor()};
 }
 

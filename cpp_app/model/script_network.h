@@ -54,6 +54,7 @@ class ScriptNetwork final : public Network {
   [[nodiscard]] Result call(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const;
 
   std::unique_ptr<torch::jit::Module> module_;
+  std::unique_ptr<torch::jit::Function> forward_;        // if the module has recurrent layers of PyTorch's
   std::unique_ptr<torch::jit::Function> quick_forward_;  // on the CPU only
   std::unordered_map<std::string, std::string> extra_files_;
   std::vector<NamedTensor> tensors_;

@@ -4,10 +4,11 @@ import importlib
 from types import ModuleType
 
 from elman import _library, nn, reference
+from elman._accelerate import accelerate
 from elman._files import export, load
 from elman._library import extras_path, library_path
 
-__all__ = ["export", "extras_path", "library_path", "load", "nn", "reference"]
+__all__ = ["accelerate", "export", "extras_path", "library_path", "load", "nn", "reference"]
 
 __version__ = _library.load_library()
 

@@ -1,15 +1,18 @@
 """The table that drives the suite: each op's arguments, and how to draw well-conditioned values for them."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 
+from . import classic
+
 
 class Sizes(NamedTuple):
-    """Steps, sequences, input size, hidden size (P of S5), and slots of E63m. No two defaults are equal."""
+    """Steps, sequences, input size, hidden size (P of S5), and E63m's slots or proj_size. No two defaults are equal."""
 
     T: int = 21
     B: int = 5
@@ -21,14 +24,19 @@ class Sizes(NamedTuple):
         changed = [f"{name}{size}" for name, size in self._asdict().items() if size != self._field_defaults[name]]
         return "_".join(changed) or "default"
 
-    def of(self, letters):
-        return [1 if letter == "1" else getattr(self, letter) for letter in letters]
+    def of(self, shape):
+        return [eval(size, self._asdict()) for size in dimensions(shape)]
+
+
+def dimensions(shape):
+    """Each is a letter of Sizes, a digit, or a formula in brackets: "(4*H)I" has two."""
+    return re.findall(r"\(.*?\)|.", shape)
 
 
 @dataclass(frozen=True)
 class Argument:
     name: str
-    shape: str  # a letter of Sizes, or 1, for each dimension
+    shape: str  # see dimensions()
     deviation: float = 1.0
     fan_in: str = ""  # the deviation is divided by the root of these sizes
     shaping: Callable = lambda noise: noise  # from normal noise to the values that the argument may take
@@ -53,10 +61,10 @@ class Family:
 
 
 SCAN = Family("sequential", "parallel", Sizes(T=4100, B=2))
-NONLINEAR_DELTA = Family("stepwise", "persistent", Sizes(T=40, B=20, H=520))
+DENSE = Family("stepwise", "persistent", Sizes(T=40, B=20, H=520))
 MATRIX_STATE = Family("stepwise", "chunked", Sizes(T=150, H=72))
 
-# On the GPU, E63's "persistent" is two kernels. The default H takes the first, and this one the second.
+# On the GPU, "persistent" is several kernels. The default H fits in one block, and this one does not.
 ACROSS_BLOCKS = 72
 
 
@@ -73,6 +81,10 @@ class Cell:
     @property
     def is_complex(self):
         return self.inputs[0].complex
+
+    @property
+    def is_classic(self):
+        return self.op in classic.OPS
 
     @property
     def gates(self):
@@ -116,6 +128,43 @@ def left_half_plane(noise):
     return torch.complex(-0.1 - noise.real.abs(), 4 * noise.imag)
 
 
+def with_a_switch(size, rest):
+    """Shapes the first feature to plus or minus `size`, and scales the others to `rest(their number)`."""
+    return lambda noise: torch.cat([size * noise[..., :1].sign(), rest(max(1, noise.shape[-1])) * noise[..., 1:]], -1)
+
+
+def classic_layer(op, suffix="", num_layers=1, bidirectional=False, bias=True, projected=False):
+    rows, width, sides = f"({classic.OPS[op]}*H)", "N" if projected else "H", 1 + bidirectional
+    inputs = []
+    for index, own in enumerate(classic.suffixes(num_layers, bidirectional)):
+        columns = "I" if index < sides else f"({sides}*{width})"
+        inputs += [
+            Argument("W_ih" + own, rows + columns, fan_in=columns),
+            Argument("W_hh" + own, rows + width, deviation=0.5, fan_in=width),
+            *(Argument(name + own, rows, deviation=0.4, bias=True) for name in ("b_ih", "b_hh") if bias),
+            *([Argument("W_hr" + own, "NH", fan_in="H")] if projected else []),
+        ]
+    state = f"B({num_layers * sides}*{width}+{num_layers * sides * (op == 'lstm')}*H)"
+    cell = layer(op, DENSE, *inputs, state=Argument("h0", state, 0.5, precise=True), output=f"TB({sides}*{width})")
+    options = {"num_layers": num_layers, "bidirectional": bidirectional}
+    return cell.variant(suffix, **options) if suffix else cell
+
+
+def clear_of_zero(cell):
+    """A relu's slope jumps at 0, so rounding would change the gradients of a pre-activation near it.
+
+    Here the first input puts each one near 4 or -4, differently for each step, sequence and channel.
+    """
+    changes = {
+        "x": {"shaping": with_a_switch(1, lambda _: 1)},
+        "W_ih": {"shaping": with_a_switch(4, lambda count: 0.3 * count**-0.5), "fan_in": ""},
+        "W_hh": {"deviation": 0.12},
+        "b_ih": {"deviation": 0.15},
+        "b_hh": {"deviation": 0.15},
+    }
+    return replace(cell, inputs=tuple(replace(one, **changes[one.name[:4]]) for one in cell.inputs))
+
+
 VALUE = Argument("value", "TBH")
 W_H = Argument("W_h", "HH", deviation=0.5, fan_in="H")
 W_R = Argument("W_r", "NN", deviation=0.5, fan_in="N")
@@ -125,7 +174,7 @@ DECAY = Argument("a", "TBH", shaping=inside_unit_circle, slowing=lambda a: 0.995
 
 E61 = layer("e61", SCAN, *projection("W_alpha", "b_alpha", keeps=1), *projection("W_v", "b_v"))
 E62 = layer("e62", SCAN, *projection("W_k", "b_k", keeps=-1), *projection("W_v", "b_v"))
-E63 = layer("e63", NONLINEAR_DELTA, *projection("W_alpha", "b_alpha", keeps=1), W_H, *projection("W_x", "b"))
+E63 = layer("e63", DENSE, *projection("W_alpha", "b_alpha", keeps=1), W_H, *projection("W_x", "b"))
 MIN_GRU = layer("min_gru", SCAN, *projection("W_z", "b_z", keeps=-1), *projection("W_h", "b_h"))
 MIN_LSTM = layer(
     "min_lstm",
@@ -160,10 +209,12 @@ S5 = Cell(
     state=COMPLEX_STATE,
     output="TBI",
 )
+LSTM, GRU, RNN_TANH = (classic_layer(op) for op in ("lstm", "gru", "rnn_tanh"))
+RNN_RELU = clear_of_zero(classic_layer("rnn_relu"))
 
 E61_RECURRENCE = recurrence("e61", SCAN, gate(1), VALUE)
 E62_RECURRENCE = recurrence("e62", SCAN, gate(-1), VALUE)
-E63_RECURRENCE = recurrence("e63", NONLINEAR_DELTA, gate(1), VALUE, W_H)
+E63_RECURRENCE = recurrence("e63", DENSE, gate(1), VALUE, W_H)
 MIN_GRU_RECURRENCE = recurrence("min_gru", SCAN, gate(-1), VALUE)
 MIN_LSTM_RECURRENCE = recurrence("min_lstm", SCAN, gate(1, "forget"), gate(-1, "write"), VALUE)
 E63M_RECURRENCE = recurrence(
@@ -194,7 +245,8 @@ GATED_RECURRENCES = [
     MIN_GRU_RECURRENCE,
     MIN_LSTM_RECURRENCE,
 ]
-LAYERS = [*GATED_LAYERS, S5]
+CLASSIC = [LSTM, GRU, RNN_TANH, RNN_RELU]
+LAYERS = [*GATED_LAYERS, S5, *CLASSIC]
 RECURRENCES = [*GATED_RECURRENCES, REAL_SCAN, COMPLEX_SCAN]
 CELLS = LAYERS + RECURRENCES
 
@@ -210,6 +262,18 @@ def without(cell, suffix, names):
     kept = tuple(argument for argument in cell.inputs if argument.name not in names)
     return replace(cell.variant(suffix, **dict.fromkeys(names)), inputs=kept)
 
+
+LSTM_BOTH_WAYS, GRU_BOTH_WAYS = (classic_layer(op, "both_ways", bidirectional=True) for op in ("lstm", "gru"))
+CLASSIC_VARIANTS = [
+    LSTM_BOTH_WAYS,
+    GRU_BOTH_WAYS,
+    classic_layer("rnn_tanh", "both_ways", bidirectional=True),
+    clear_of_zero(classic_layer("rnn_relu", "both_ways", bidirectional=True)),
+    *(without(cell, "no_bias", biases(cell)) for cell in CLASSIC),
+    *(classic_layer(op, "deep", num_layers=2, bidirectional=op != "gru") for op in ("lstm", "gru", "rnn_tanh")),
+    classic_layer("lstm", "projected", projected=True),
+    classic_layer("lstm", "deep_projected", num_layers=2, bidirectional=True, bias=False, projected=True),
+]
 
 # The same ops with their options, and with the other shapes that they accept.
 VARIANTS = [
@@ -227,11 +291,12 @@ VARIANTS = [
     ),
     S5_TIMED,
     *(S5.changing(f"dt_{shape}", ["dt"], shape=shape) for shape in ("TBH", "11H", "T11")),
+    *CLASSIC_VARIANTS,
 ]
 
 # What may have another type than a 16-bit input has.
 MIXED_TYPES = [
-    *(cell.changing("precise_bias", biases(cell), precise=True) for cell in GATED_LAYERS),
+    *(cell.changing("precise_bias", biases(cell), precise=True) for cell in [*GATED_LAYERS, *CLASSIC]),
     S5.changing("precise_D", ["D"], precise=True),
     PRECISE_DECAY_SCAN,
     PRECISE_DECAY_SCAN.changing("a_H", ["a"], shape="H"),

@@ -4,6 +4,7 @@ A problem is a dict: the op's keyword arguments, plus the incoming gradients `gr
 of `y`, `h_n` and `grad_<name>` for each differentiable argument.
 """
 
+import contextlib
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -13,12 +14,16 @@ import torch
 
 from elman import reference
 
+from . import classic
 from .cells import MATRIX_STATE, SCAN, Argument, Cell, Sizes, draw, stored_type
 
 FP64, FP32, FP16, BF16 = torch.float64, torch.float32, torch.float16, torch.bfloat16
 TYPE_NAMES = {FP64: "fp64", FP32: "fp32", FP16: "fp16", BF16: "bf16"}
 ALL_TYPES = tuple(TYPE_NAMES)
 TOLERANCE = {FP64: 1e-10, FP32: 1e-4, FP16: 1e-2, BF16: 1e-2}
+TF32, TF32_TOLERANCE = "tf32", 2e-3  # float32 on the GPU, with cuDNN's switch on; the classic cells follow it
+# The error of one row, which may be a single number, scatters more than that of its tensor. A wrong row is off by 1.
+WORST_ROW = 5
 INCOMING = {"y": "grad_y", "h_n": "grad_h_n"}
 DEFAULT_SIZES = Sizes()
 
@@ -65,12 +70,24 @@ def differentiate(function, problem, wanted=None):
     return map_tensors(torch.Tensor.detach, result)
 
 
-def relative_error(actual, expected):
+def relative_errors(actual, expected):
+    """The error of the whole tensor, and that of its worst row: one index of any dimension.
+
+    The rows are thus the steps, the sequences and the channels. A row that is smaller than usual is measured against
+    the usual size, since it may be a sum that happened to cancel.
+    """
     if expected.numel() < 2**16:
         expected = expected.cpu()  # quicker than queueing for a GPU that parallel workers share
     expected = expected.to(torch.promote_types(expected.dtype, FP64))
-    difference, size = torch.dist(actual.to(expected.device).to(expected.dtype), expected), expected.norm()
-    return (difference / size if size > 0 else difference).item()
+    errors = (actual.to(expected.device).to(expected.dtype) - expected).abs().square()
+    squares = expected.abs().square()
+    total = squares.sum().item() or 1
+    whole = worst = errors.sum().item() / total
+    for dim in range(expected.dim() if expected.numel() else 0):
+        others = [other for other in range(expected.dim()) if other != dim]
+        own_errors, sizes = (tensor.sum(others) if others else tensor for tensor in (errors, squares))
+        worst = max(worst, (own_errors / sizes.clamp(min=total / len(sizes))).max().item())
+    return math.sqrt(whole), math.sqrt(worst)
 
 
 def assert_close(actual, expected, tolerance):
@@ -78,9 +95,13 @@ def assert_close(actual, expected, tolerance):
     __tracebackhide__ = True
     for name, tensor in expected.items():
         assert actual[name].shape == tensor.shape, f"{name} has shape {actual[name].shape}, not {tensor.shape}"
-    errors = {name: relative_error(actual[name], tensor) for name, tensor in expected.items()}
-    wrong = ", ".join(f"{name} {error:.2e}" for name, error in errors.items() if not error <= tolerance)
-    assert not wrong, f"relative errors above {tolerance}: {wrong}"
+    errors = {name: relative_errors(actual[name], tensor) for name, tensor in expected.items()}
+    wrong = ", ".join(
+        f"{name} {whole:.2e} (worst row {worst:.2e})"
+        for name, (whole, worst) in errors.items()
+        if not (whole <= tolerance and worst <= WORST_ROW * tolerance)
+    )
+    assert not wrong, f"relative errors above {tolerance}, or {WORST_ROW} times that in a row: {wrong}"
 
 
 def assert_identical(actual, expected):
@@ -93,6 +114,15 @@ def assert_finite(result):
     __tracebackhide__ = True
     wrong = [name for name, tensor in result.items() if not tensor.isfinite().all()]
     assert not wrong, f"NaN or Inf in {wrong}"
+
+
+@contextlib.contextmanager
+def cudnn_tf32(allowed):
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 def pooled(results):
@@ -128,21 +158,26 @@ class Case:
     algorithm: str
     device: str
     dtype: torch.dtype
+    tf32: bool = False
 
     def __str__(self):
-        return f"{self.cell.name}-{self.algorithm}-{self.device}-{TYPE_NAMES[self.dtype]}"
+        return f"{self.cell.name}-{self.algorithm}-{self.device}-{TF32 if self.tf32 else TYPE_NAMES[self.dtype]}"
+
+    def by_name(self, function):
+        """`function`, which has the signature of the op, as one that takes the arguments of a problem."""
+        return classic.by_name(self.cell.op, function) if self.cell.is_classic else function
 
     @property
     def op(self):
-        return functools.partial(getattr(torch.ops.elman, self.cell.op), algorithm=self.algorithm)
+        return functools.partial(self.by_name(getattr(torch.ops.elman, self.cell.op)), algorithm=self.algorithm)
 
     @property
     def loop(self):
-        return getattr(reference, self.cell.op)
+        return self.by_name(getattr(reference, self.cell.op))
 
     @property
     def tolerance(self):
-        return TOLERANCE[self.dtype]
+        return TF32_TOLERANCE if self.tf32 else TOLERANCE[self.dtype]
 
     @property
     def incoming(self):
@@ -172,7 +207,8 @@ class Case:
     def run(self, problem, wanted=None):
         """Our result, with its types and devices checked."""
         problem = self.place(problem)
-        result = differentiate(self.op, problem, wanted)
+        with cudnn_tf32(self.tf32):
+            result = differentiate(self.op, problem, wanted)
         for name, argument in zip(INCOMING, self.incoming, strict=True):
             assert result[name].dtype == stored_type(argument, self.dtype), f"{name} is {result[name].dtype}"
             assert result[name].device == problem[self.cell.inputs[0].name].device
@@ -196,7 +232,7 @@ class Case:
         counts = [math.prod(sizes.of(argument.shape)) for argument in (*self.cell.inputs, *self.incoming)]
         if self.cell.family is MATRIX_STATE:
             counts.append(sizes.T * sizes.B)  # the gradient of a query is one such sum times a key
-        draws = math.ceil(16 / min(filter(None, counts), default=16)) if self.dtype.itemsize == 2 else 1
+        draws = math.ceil(16 / min(filter(None, counts), default=16)) if self.tolerance > 1e-3 else 1
         problems = [self.draw(sizes, mode, seed=seed, **drawing) for seed in range(draws)]
         actual, expected = pooled([self.run(one) for one in problems]), pooled([self.expect(one) for one in problems])
         assert_close(actual, expected, self.tolerance)
@@ -214,21 +250,23 @@ class Case:
 def each_case(cells, types=(FP32, BF16), *, devices=("cpu", "cuda"), algorithms="kernels", **others):
     """Parametrizes a test over `case`, and over the product of the lists in `others`.
 
-    `algorithms` is "auto", "all" (every valid name on every device) or "kernels" (each distinct kernel once).
+    `algorithms` is "auto", "fast", "all" (every valid name on every device) or "kernels" (each distinct kernel once).
     """
 
     def names(family, device):
         named = [family.simple, family.fast]
         distinct = named if device == "cuda" or family is not SCAN else ["auto"]
-        return {"auto": ["auto"], "all": ["auto", *named], "kernels": distinct}[algorithms]
+        return {"auto": ["auto"], "fast": [family.fast], "all": ["auto", *named], "kernels": distinct}[algorithms]
 
     def runs(case):
+        if case.tf32:
+            return case.device == "cuda" and case.cell.is_classic
         if case.dtype.itemsize == 2:
             return not case.cell.is_complex
         return (case.algorithm, case.device, case.dtype) != ("persistent", "cuda", FP64)
 
     cases = [
-        Case(cell, algorithm, device, dtype)
+        Case(cell, algorithm, device, FP32 if dtype == TF32 else dtype, dtype == TF32)
         for cell in cells
         for device in devices
         for algorithm in names(cell.family, device)
@@ -253,6 +291,7 @@ each_gpu_case = functools.partial(each_case, devices=["cuda"])
 
 def skip_unless_weights_fit(case, sizes):
     """Wide persistent layers need as many multiprocessors as an H100 has."""
-    wide = case.algorithm == "persistent" and case.device == "cuda" and sizes.H * case.dtype.itemsize > 2048
+    width = sizes.H * math.sqrt(classic.OPS.get(case.cell.op, 1))  # of a square matrix as large as the cell's
+    wide = case.algorithm == "persistent" and case.device == "cuda" and width * case.dtype.itemsize > 2048
     if wide and torch.cuda.get_device_properties().multi_processor_count < 132:
         pytest.skip("this GPU may not hold W_h on chip")

@@ -2,7 +2,8 @@
 
 import torch
 
-from .cells import CELLS, COMPLEX_SCAN, S5_TIMED, Sizes
+from . import classic
+from .cells import CELLS, COMPLEX_SCAN, S5_TIMED, Sizes, dimensions
 from .harness import (
     BF16,
     FP16,
@@ -28,10 +29,14 @@ def under_autocast(function, device, dtype):
 
 
 def scripted(case, problem):
-    names = list(arguments_of(problem))
+    arguments = arguments_of(problem)
+    own = classic.listed(case.cell.op, **arguments) if case.cell.is_classic else arguments
+    types = {list: "List[Tensor]", int: "int", bool: "bool", torch.Tensor: "Tensor"}
+    names = list(own)
+    signature = ", ".join(f"{name}: {types[type(value)]}" for name, value in own.items())
     keywords = ", ".join(f"{name}={name}" for name in names)
-    source = f"def call({', '.join(names)}):\n    return torch.ops.elman.{case.cell.op}({keywords})\n"
-    return torch.jit.CompilationUnit(source).call
+    source = f"def call({signature}):\n    return torch.ops.elman.{case.cell.op}({keywords})\n"
+    return case.by_name(torch.jit.CompilationUnit(source).call)
 
 
 def check_autocast(case, function, problem, dtype):
@@ -42,7 +47,8 @@ def check_autocast(case, function, problem, dtype):
     # A sequence of length 0 hands back h0, which a cast would have changed.
     assert torch.equal(result["h_n"][3].cpu(), problem["h0"][3])
 
-    cast = [one.name for one in case.cell.inputs if len(one.shape) > 1 and not one.precise and one.name != "a"]
+    matrices = [one for one in case.cell.inputs if len(dimensions(one.shape)) > 1]
+    cast = [one.name for one in matrices if not one.precise and one.name != "a"]
     rounded = problem | {name: problem[name].to(dtype) for name in cast}
     assert_close(result, case.expect(rounded), TOLERANCE[dtype])
 

@@ -1,9 +1,9 @@
-"""Backward is right, whoever asks for it and however often, and a second derivative is refused."""
+"""Backward is right, whoever asks for it and however often, and a second derivative is right or refused."""
 
 import pytest
 import torch
 
-from .cells import CELLS, VARIANTS, Sizes
+from .cells import CELLS, CLASSIC, CLASSIC_VARIANTS, VARIANTS, Sizes
 from .harness import (
     FP32,
     FP64,
@@ -16,14 +16,14 @@ from .harness import (
 )
 
 
-def gradcheck(case, mode, fast):
+def gradcheck(case, mode, fast, check=torch.autograd.gradcheck):
     problem = case.place(case.draw(Sizes(T=4, B=2, I=2, H=3, N=2), mode))
     arguments, leaves = with_leaves(problem)
 
     def function(*tensors):
         return case.op(**arguments | dict(zip(leaves, tensors, strict=True)))
 
-    return torch.autograd.gradcheck(function, list(leaves.values()), fast_mode=fast)
+    return check(function, list(leaves.values()), fast_mode=fast)
 
 
 @each_case(CELLS, [FP64], mode=["state", "state_masks_reverse"])
@@ -85,7 +85,12 @@ def test_changing_y_in_place_never_corrupts_backward(case):
         assert_close(expected, {f"grad_{name}": leaf.grad for name, leaf in leaves.items()}, case.tolerance)
 
 
-@each_case(CELLS, [FP32], algorithms="auto")
+@each_case([*CLASSIC, *CLASSIC_VARIANTS[-3:]], [FP64], algorithms="auto", mode=["state", "state_masks_reverse"])
+def test_second_derivative_of_a_classic_cell(case, mode):
+    assert gradcheck(case, mode, fast=True, check=torch.autograd.gradgradcheck)
+
+
+@each_case([cell for cell in CELLS if not cell.is_classic], [FP32], algorithms="auto")
 def test_second_derivative_raises(case):
     problem = case.place(case.draw(Sizes(T=3)))
     arguments, leaves = with_leaves(problem)

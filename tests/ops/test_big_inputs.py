@@ -14,6 +14,8 @@ from .cells import (
     E63M,
     E63M_RECURRENCE,
     GATED_LAYERS,
+    GRU,
+    LSTM_BOTH_WAYS,
     MIN_LSTM_RECURRENCE,
     REAL_SCAN,
     S5,
@@ -34,6 +36,16 @@ def test_main_shape(case):
 @each_gpu_case([E63, E61], [FP32], algorithms="auto")
 def test_main_shape_in_float32(case):
     case.check(case.draw(MAIN, device="cuda"))
+
+
+@each_gpu_case(
+    [LSTM_BOTH_WAYS, GRU],
+    [BF16],
+    algorithms="auto",
+    sizes=[Sizes(T=250, B=520, I=128, H=128), Sizes(T=1000, B=16, I=384, H=384), Sizes(T=300, B=16, I=768, H=768)],
+)
+def test_shapes_of_published_models(case, sizes):
+    case.check(case.draw(sizes, device="cuda"))
 
 
 @each_gpu_case([E63M], [BF16], algorithms="auto")

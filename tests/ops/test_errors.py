@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from .cells import CELLS, S5_TIMED, Argument, Sizes
+from .cells import CELLS, S5_TIMED, Argument, Sizes, dimensions
 from .harness import FP32, arguments_of, each_case
 
 SIZES = Sizes(T=6)
@@ -38,7 +38,7 @@ def test_wrong_size(case):
     for argument in followers(case):
         if argument.name == "Lambda":
             continue  # it defines the state's size
-        dimension = argument.shape.index("B") if "B" in argument.shape else -1
+        dimension = dimensions(argument.shape).index("B") if "B" in argument.shape else -1
         shape = SIZES.of(argument.shape)
         expected, shape[dimension] = shape[dimension], 77
         assert_refused(case, {argument.name: arguments[argument.name].new_zeros(shape)}, argument.name, expected, 77)

@@ -6,8 +6,11 @@ from .cells import (
     E63M,
     GATED_LAYERS,
     GATED_RECURRENCES,
+    GRU,
+    LSTM,
     MIN_LSTM_RECURRENCE,
     REAL_SCAN,
+    RNN_TANH,
     S5,
     S5_TIMED,
     Sizes,
@@ -40,6 +43,14 @@ def test_nearly_saturated_gates_keep_their_digits(case, shift):
     """One minus the gate, or the gate, is about 1e-6. It scales the gate's gradient, and when closed, everything."""
     problem = case.draw(mode="plain")
     case.check(with_gates(case, problem, lambda logits, gate: logits + shift * gate.keeps))
+
+
+@each_case([LSTM, GRU, RNN_TANH])
+def test_saturated_classic_units_among_ordinary_ones(case):
+    problem = case.draw()
+    case.check(
+        problem | {"b_ih": torch.where(problem["b_ih"].abs() > 0.3, 100 * problem["b_ih"].sign(), problem["b_ih"])}
+    )
 
 
 @each_case([MIN_LSTM_RECURRENCE], ALL_TYPES)

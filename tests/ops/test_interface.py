@@ -22,7 +22,7 @@ def test_schema_has_the_arguments_and_defaults_of_the_loop(op):
     required = inspect.Parameter.empty
     actual = [(one.name, one.default_value if one.has_default_value() else required) for one in schema.arguments]
     assert actual == [(one.name, one.default) for one in inspect.signature(getattr(reference, op)).parameters.values()]
-    assert [str(result.type) for result in schema.returns] == ["Tensor", "Tensor"]
+    assert [str(result.type) for result in schema.returns] == ["Tensor"] * (3 if op == "lstm" else 2)
 
 
 @each_case(CELLS, ALL_TYPES, devices=["cpu"])
@@ -58,6 +58,10 @@ def test_chosen_algorithm_refuses_an_unknown_cell():
         ("e63", (2, 2**17, 64), BF16, "persistent"),
         ("e63", (2, 2**17, 64), FP64, "stepwise"),
         ("e63", (2, 2**17, 128), BF16, "stepwise"),
+        ("lstm", (512, 32, 256), BF16, "persistent"),
+        ("lstm", (512, 32, 256), FP64, "stepwise"),
+        ("gru", (512, 32, 384), FP32, "persistent"),
+        ("gru", (16, 2, 8192), BF16, "stepwise"),
         ("e63m", (512, 32, 512), BF16, "chunked"),
         ("e63m", (1, 32, 512), BF16, "stepwise"),
         ("e61", (65536, 1, 32), BF16, "parallel"),

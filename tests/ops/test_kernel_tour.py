@@ -3,6 +3,7 @@
 import pytest
 
 from .cells import (
+    CLASSIC,
     COMPLEX_SCAN,
     E61,
     E61_RECURRENCE,
@@ -10,6 +11,9 @@ from .cells import (
     E63_RECURRENCE,
     E63M,
     E63M_RECURRENCE,
+    GRU,
+    LSTM,
+    LSTM_BOTH_WAYS,
     PRECISE_DECAY_SCAN,
     RECURRENCES,
     S5,
@@ -17,7 +21,7 @@ from .cells import (
     SCAN,
     Sizes,
 )
-from .harness import ALL_TYPES, BF16, FP16, FP32, FP64, each_gpu_case, skip_unless_weights_fit
+from .harness import ALL_TYPES, BF16, FP16, FP32, FP64, TF32, each_gpu_case, skip_unless_weights_fit
 
 pytestmark = pytest.mark.sanitize
 
@@ -85,7 +89,29 @@ def test_e63_widths_in_float32(case, hidden):
     case.check(case.draw(sizes, "state_masks"))
 
 
-@each_gpu_case([E61, E63, E63M], algorithms="auto", batch=[1, 5])
+@each_gpu_case(CLASSIC)
+def test_classic_cell(case):
+    case.check(case.draw(ODD._replace(T=5), "state_masks_reverse"))
+
+
+# A cluster, a cluster whose tiles take turns, and the exchange through L2.
+@each_gpu_case(
+    [LSTM_BOTH_WAYS, GRU],
+    [BF16, TF32],
+    algorithms="fast",
+    sizes=[Sizes(T=4, B=9, H=131), Sizes(T=3, B=300, H=256), Sizes(T=4, B=9, H=650)],
+)
+def test_classic_widths(case, sizes):
+    skip_unless_weights_fit(case, sizes)
+    case.check(case.draw(sizes, "state_masks"))
+
+
+@each_gpu_case([LSTM], [FP32], algorithms="fast")
+def test_lstm_across_blocks_in_float32(case):
+    case.check(case.draw(Sizes(T=4, B=9, H=131), "state_masks"))
+
+
+@each_gpu_case([E61, E63, E63M, LSTM], algorithms="auto", batch=[1, 5])
 def test_one_step(case, batch):
     case.check(case.draw(Sizes(T=1, B=batch, I=48, H=32, N=19), "state_reset"))
 

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from .cells import ACROSS_BLOCKS, CELLS, E63, E63_RECURRENCE, E63M, E63M_RECURRENCE, S5_TIMED, Sizes
+from .cells import ACROSS_BLOCKS, CELLS, E63, E63_RECURRENCE, E63M, E63M_RECURRENCE, GRU, LSTM, S5_TIMED, Sizes
 from .harness import BF16, FP16, FP32, FP64, assert_close, assert_identical, differentiate, each_case, each_gpu_case
 
 pytestmark = pytest.mark.usefixtures("poisoned_memory")
@@ -113,6 +113,12 @@ def test_direct_products_keep_nan_out(case, direction):
 def test_e63_across_blocks_keeps_nan_out(case, direction):
     check_nan_padding(case, direction, Sizes(T=19, H=ACROSS_BLOCKS))
     check_nan_between_resets(case, direction, Sizes(T=80, B=3, H=ACROSS_BLOCKS))
+
+
+@each_gpu_case([LSTM, GRU], algorithms="fast", direction=DIRECTIONS, hidden=[ACROSS_BLOCKS, 520])
+def test_classic_cell_across_blocks_keeps_nan_out(case, direction, hidden):
+    check_nan_padding(case, direction, Sizes(T=19, H=hidden))
+    check_nan_between_resets(case, direction, Sizes(T=80, B=3, H=hidden))
 
 
 @each_case(CELLS)

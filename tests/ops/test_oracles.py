@@ -7,8 +7,9 @@ import torch
 
 from elman import reference
 
-from .cells import COMPLEX_SCAN, E61, E62, E63, E63M, REAL_SCAN, S5, Sizes
-from .harness import ALL_TYPES, FP32, FP64, TOLERANCE, assert_close, differentiate, each_case, in_float64
+from . import classic
+from .cells import CLASSIC, CLASSIC_VARIANTS, COMPLEX_SCAN, E61, E62, E63, E63M, REAL_SCAN, S5, Sizes
+from .harness import ALL_TYPES, BF16, FP32, FP64, TOLERANCE, assert_close, differentiate, each_case, in_float64
 
 RESEARCH_CELLS = [E61, E62, E63, E63M]
 SCANS = [REAL_SCAN, COMPLEX_SCAN]
@@ -51,6 +52,15 @@ def e63_by_gru(x, W_alpha, b_alpha, W_h, W_x, b, h0, self_gate):
 @each_case([E63.variant("no_self_gate", self_gate=False)], ALL_TYPES)
 def test_e63_matches_gru(case):
     case.check(case.draw(Sizes(T=50)), e63_by_gru)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections is not supported with oneDNN")
+@each_case([*CLASSIC, *CLASSIC_VARIANTS], [FP64, FP32, BF16], algorithms="auto")
+def test_classic_op_and_loop_match_pytorch(case):
+    problem, oracle = case.draw(), classic.by_pytorch(case.cell.op)
+    case.check(problem, oracle)
+    if case.dtype == FP64:
+        assert_close(case.expect(problem), case.expect(problem, oracle), case.tolerance)
 
 
 @each_case([cell.changing("a_H", ["a"], shape="H") for cell in SCANS], [FP64, FP32], steps=[100, 65537])

@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from .cells import ACROSS_BLOCKS, CELLS, COMPLEX_SCAN, E63_RECURRENCE, E63M_RECURRENCE, S5, S5_TIMED, Sizes
+from .cells import ACROSS_BLOCKS, CELLS, CLASSIC, COMPLEX_SCAN, E63_RECURRENCE, E63M_RECURRENCE, S5, S5_TIMED, Sizes
 from .harness import BF16, FP32, assert_close, each_case, each_gpu_case, map_tensors
 
 
@@ -57,6 +57,11 @@ def test_e63_across_blocks_in_any_layout(case, layout, batch):
     check_equals_dense(case, map_tensors(layout, case.place(problem)))
 
 
+@each_gpu_case(CLASSIC[:2], [BF16], algorithms="fast", layout=LAYOUTS, hidden=[ACROSS_BLOCKS, 520])
+def test_classic_cell_across_blocks_in_any_layout(case, layout, hidden):
+    check_equals_dense(case, map_tensors(layout, case.place(case.draw(Sizes(T=5, H=hidden), "state_masks"))))
+
+
 @each_gpu_case([E63M_RECURRENCE], [BF16], algorithms="auto", layout=LAYOUTS)
 def test_layout_decides_between_direct_and_copied_products(case, layout):
     check_equals_dense(case, map_tensors(layout, case.place(case.draw(Sizes(T=70, N=32), "state_masks"))))
@@ -85,8 +90,10 @@ def test_lazily_conjugated_tensors(case):
 
 @each_case(CELLS)
 def test_y_keeps_the_memory_order_of_the_input(case):
+    """But that of a classic cell is time-major, as PyTorch's is."""
     problem = case.place(case.draw())
     assert case.run(problem)["y"].is_contiguous()
     problem |= {name: batch_first(problem[name]) for name in case.cell.per_step}
-    assert case.run(problem)["y"].transpose(0, 1).is_contiguous()
+    y = case.run(problem)["y"]
+    assert (y if case.cell.is_classic else y.transpose(0, 1)).is_contiguous()
     check_equals_dense(case, problem)

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
+from tests.ops import classic
 from tests.ops.cells import CELLS, S5_TIMED, Sizes
 from tests.ops.harness import (
     BF16,
@@ -42,9 +43,15 @@ class PrivateCalls(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
+def as_leaf(tensor):
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
 @each_case(OPS, [FP32], algorithms="auto")
 def test_opcheck(case):
     arguments, _ = with_leaves(case.place(case.draw(SMALL, "state_masks")))
+    if case.cell.is_classic:
+        arguments = tree_map_only(torch.Tensor, as_leaf, classic.listed(case.cell.op, **arguments))
     results = torch.library.opcheck(getattr(torch.ops.elman, case.cell.op).default, (), arguments)
     assert set(results.values()) == {"SUCCESS"}
 

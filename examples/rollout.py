@@ -12,6 +12,8 @@ from torch.distributions import Categorical
 
 import elman
 
+State = tuple[Tensor, Tensor]  # the LSTM's h and c
+
 
 class Recall:
     """Environments that show a cue as an episode starts, and reward the action that repeats it as the episode ends."""
@@ -35,10 +37,10 @@ class Recall:
 class Policy(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.rnn = elman.nn.RNN("e63", 3, 16)
+        self.rnn = elman.nn.LSTM(3, 16)
         self.head = nn.Linear(16, 2)
 
-    def forward(self, observations: Tensor, state: Tensor | None, reset: Tensor) -> tuple[Categorical, Tensor]:
+    def forward(self, observations: Tensor, state: State | None, reset: Tensor) -> tuple[Categorical, State]:
         output, state = self.rnn(observations, state, reset=reset)
         return Categorical(logits=self.head(output)), state
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import elman
+from elman.nn._classic_cells import GRUCell, LSTMCell
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -21,6 +22,8 @@ CELLS = {
     "min_lstm": elman.nn.MinLSTM,
     "e63m": elman.nn.E63m,
     "s5": elman.nn.S5,
+    "lstm": LSTMCell,
+    "gru": GRUCell,
 }
 VECTOR_CELLS = ["e61", "e62", "e63", "min_gru", "min_lstm"]
 RESEARCH_CELLS = ["e61", "e62", "e63", "e63m"]

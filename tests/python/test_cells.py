@@ -8,7 +8,7 @@ import torch
 import elman
 from tests.python.helpers import CELLS, assert_same, gradients
 
-GATED = [name for name in CELLS if name != "s5"]
+GATED = [name for name in CELLS if name not in ("s5", "lstm", "gru")]
 OPTIONS = {
     **{name: {"self_gate": False} for name in ("e61", "e62", "e63")},
     **{name: {"positive": True} for name in ("min_gru", "min_lstm")},
@@ -57,6 +57,22 @@ def test_s5_equals_the_reference(timed, device):
         assert_same(gradients(actual, cell.parameters()), expected_gradients)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_a_classic_cell_starts_and_runs_as_pytorchs_layer(name, bias, device):
+    layers = []
+    for kind in (CELLS[name], getattr(torch.nn, name.upper())):
+        torch.manual_seed(1)
+        layers.append(kind(5, 7, bias=bias, dtype=torch.float64).to(device))
+    cell, layer = layers
+    x, h0, _, _ = call_arguments(cell)
+    states = [state.contiguous() for state in h0[None].split(7, 2)]
+    y, last = layer(x, states if name == "lstm" else states[0])
+    expected = y, (torch.cat(last, 2) if name == "lstm" else last)[0]
+    assert_same(cell(x, h0), expected)
+    assert_same(torch.jit.script(cell)(x, h0), expected)
+
+
 def test_s5_starts_from_hippo():
     cell = elman.nn.S5(3, 16, dtype=torch.float64)
     n = torch.arange(32, dtype=torch.float64)
@@ -84,14 +100,15 @@ def test_initial_weights(name):
             assert (parameter == {"b_alpha": 2, "b_k": -2}.get(key, 0)).all()
 
 
-@pytest.mark.parametrize("name", GATED)
+@pytest.mark.parametrize("name", [*GATED, "lstm", "gru"])
 def test_max_timescale_spreads_the_memory(name):
     cell = CELLS[name](4, 5, max_timescale=512, dtype=torch.float64, **({"slots": 5} if name == "e63m" else {}))
     for key, parameter in cell.named_parameters():
         if key.startswith("W"):
             torch.nn.init.zeros_(parameter)
     x = torch.zeros(1, 1, 4, dtype=torch.float64)
-    kept = cell(x, torch.ones_like(cell(x)[1]))[1].reshape(5, -1)[:, 0]
+    kept = cell(x, torch.ones_like(cell(x)[1]))[1].flatten()
+    kept = kept[5:] if name == "lstm" else kept.reshape(5, -1)[:, 0]
     assert_same(1 / (1 - kept), torch.tensor([512.0, 128, 32, 8, 2]))
 
 

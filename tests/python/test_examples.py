@@ -1,5 +1,6 @@
 """Runs each example, and checks what it claims."""
 
+import re
 import runpy
 import sys
 
@@ -40,6 +41,14 @@ def test_a_rollout_equals_its_replay_and_the_policy_learns(run_example):
     result = run_example("rollout.py")
     assert result["mismatch"] < 1e-4
     assert result["reward"] > 0.9
+
+
+def test_one_line_leaves_the_loss_of_an_lstm_as_it_was(device):
+    output = run_python(EXAMPLES / "accelerate.py", "--device", device, "--steps", 40).stdout
+    before, after = (float(loss) for loss in re.findall(r"loss (\S+) after", output))
+    assert after == pytest.approx(before, rel=1e-2)
+    assert after < 0.1  # predicting zeros scores 0.5
+    assert "Elman, persistent" in output
 
 
 @pytest.fixture

@@ -235,7 +235,7 @@ def test_wrong_features_are_named():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cell": "lstm"}, "cell must be one of e61, .* but got 'lstm'"),
+        ({"cell": "e99"}, "cell must be one of e61, .*, lstm, gru, .*but got 'e99'"),
         ({"dim": 0}, "dim must be at least 1"),
         ({"depth": 1.5}, "depth must be an integer"),
         ({"expansion": 0.01}, r"dim \* expansion must be at least 1"),

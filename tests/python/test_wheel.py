@@ -68,6 +68,7 @@ def test_the_wheel_holds_the_package_and_the_install_tree(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = {name.removeprefix("elman/") for name in archive.namelist()}
     libraries = {"lib/libelman_ops.so", "lib/libelman_runtime.so", "lib/cmake/Elman/ElmanConfig.cmake"}
+    libraries.add("lib/libelman_accelerate.so")
     assert {"py.typed", "nn/__init__.py", "bin/elman", *libraries} <= names
     assert any(name.startswith("include/") for name in names)
 

@@ -217,7 +217,7 @@ def test_the_last_feature_of_a_timed_model_is_a_raw_dt():
         ("lengths", torch.tensor([9]), r"lengths must have shape \[B\] = \[3\], but got \[1\]"),
         ("lengths", torch.tensor([9, 10, 1]), "lengths"),
         ("reset", torch.zeros(9, 3, dtype=torch.bool), r"reset must have shape \[B, T\] = \[3, 9\], but got \[9, 3\]"),
-        ("reset", torch.zeros(3, 9), "reset must have type bool"),
+        ("reset", torch.full((3, 9), 0.5), "reset must hold only 0 and 1"),
     ],
 )
 def test_a_wrong_argument_is_named(argument, value, message):

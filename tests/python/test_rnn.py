@@ -84,6 +84,36 @@ def test_scripts_as_a_submodule(cell, device):
     assert_same(torch.jit.script(tagger)(x, packed), tagger(x, packed))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:pack_padded_sequence has been called")
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_traced_pack_layer_and_unpack_serves_other_sizes(batch_first, device):
+    rnn = elman.nn.RNN("e63", 5, 7, batch_first=batch_first, bidirectional=True, device=device).requires_grad_(False)
+
+    def encode(x, lengths):
+        packed, h_n = rnn(pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return pad_packed_sequence(packed)[0], h_n
+
+    traced = torch.jit.trace(encode, (torch.randn(6, 4, 5, device=device), torch.tensor(LENGTHS)))
+    for lengths in ([9, 2, 7], [6, 1, 3, 5, 4], [1]):
+        inputs = torch.randn(max(lengths), len(lengths), 5, device=device), torch.tensor(lengths)
+        assert_same(traced(*inputs), encode(*inputs))
+
+
+def test_a_time_major_output_is_contiguous_whatever_the_input():
+    rnn = elman.nn.RNN("e63", 5, 7)
+    for x in (torch.randn(4, 5, 6).permute(2, 0, 1), torch.randn(4, 6, 5).transpose(0, 1), torch.randn(5, 6).t()):
+        assert_same(rnn(x)[0].view(-1), rnn(x.contiguous())[0].view(-1))
+
+
+class Renamed(elman.nn.RNN):
+    pass
+
+
+def test_a_subclass_scripts():
+    rnn, x = Renamed("e63", 5, 7), torch.randn(6, 4, 5)
+    assert_same(torch.jit.script(rnn)(x), rnn(x))
+
+
 def test_dropout_acts_between_layers_while_training():
     x = torch.randn(6, 4, 5)
     deep, shallow = (elman.nn.RNN("e63", 5, 7, layers, dropout=0.5) for layers in (2, 1))

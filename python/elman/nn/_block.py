@@ -54,7 +54,7 @@ class CausalConv(nn.Module):
             inputs = inputs.masked_fill(documents[:, 1:] != documents[:, -1:], 0.0)
         if lengths is None:
             return y, inputs.narrow(1, steps, past).flatten(1)
-        ends = lengths.to(x.device, non_blocking=True).clamp(0, steps)
+        ends = lengths.to(x.device, torch.int64, non_blocking=True).clamp(0, steps)
         last = ends.unsqueeze(1) + torch.arange(past, device=x.device)
         return y, inputs.gather(1, last.unsqueeze(2).expand(-1, -1, self.channels)).flatten(1)
 

@@ -3,9 +3,12 @@
 import inspect
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from elman.nn._common import Module, check_count
+from elman._reference_mode import call_ops
+from elman.nn._common import Module, as_lengths, as_reset, check_count
+from elman.nn._tracing import is_fx_proxy, record_as_leaf
 
 CELLS: dict[str, type["Cell"]] = {}
 
@@ -39,6 +42,22 @@ class Cell(Module):
         self.hidden_size = int(hidden_size)
         self.reverse = reverse
         self.algorithm = algorithm
+
+    def forward(
+        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        if not torch.jit.is_scripting():
+            return self._call_eagerly(x, h0, lengths, reset)
+        return self._run(x, h0, lengths, as_reset(reset))
+
+    def _call_eagerly(self, x: Tensor, h0: Any, lengths: Any, reset: Any, *more: Any) -> tuple[Tensor, Tensor]:
+        if is_fx_proxy(x):
+            return record_as_leaf(self, x, h0, lengths, reset, *more)
+        return call_ops(self._run, x, h0, as_lengths(lengths), as_reset(reset), *more)
+
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Calls the cell's op."""
+        raise NotImplementedError
 
     def _output_size(self) -> int:
         return self.hidden_size

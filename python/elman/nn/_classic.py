@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch._jit_internal import _overload_method
 from torch.nn.utils.rnn import PackedSequence
 
-from elman.nn._common import check_shape
+from elman._reference_mode import call_ops
+from elman.nn._common import as_lengths, as_reset, check_shape
 from elman.nn._tracing import for_scripting, is_fx_proxy, record_as_leaf
 
 Pair = tuple[Tensor, Tensor]
@@ -71,13 +72,18 @@ class _Classic(nn.RNNBase):
     def _run_op(
         self, x: Tensor, states: list[Tensor], lengths: Tensor | None, reset: Tensor | None, batch_sizes: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
-        y, last = self._call_op(x, states, lengths, reset, batch_sizes)
+        if torch.jit.is_scripting():
+            y, last = self._call_op(x, states, lengths, as_reset(reset), batch_sizes)
+        else:
+            y, last = call_ops(self._call_op, x, states, lengths, as_reset(reset), batch_sizes)
         return y, [state.to(states[index].dtype if len(states) > 0 else y.dtype) for index, state in enumerate(last)]
 
     def _run_tensor(
         self, input: Tensor, states: list[Tensor], lengths: Tensor | None, reset: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         self._check_dimensions(input, states)
+        if not torch.jit.is_scripting():
+            lengths = as_lengths(lengths)
         unbatched = input.dim() == 2
         if reset is not None:
             check_shape("reset", reset, "input.shape[:-1]", list(input.shape[:-1]))

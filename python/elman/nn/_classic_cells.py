@@ -64,9 +64,7 @@ class LSTMCell(_ClassicCell, name="lstm"):
 
     _gates = (-1, 1, 0, 0)
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         h: Tensor | None = None
         c: Tensor | None = None
         if h0 is not None:
@@ -83,9 +81,7 @@ class LSTMCell(_ClassicCell, name="lstm"):
 class GRUCell(_ClassicCell, name="gru"):
     _gates = (0, 1, 0)
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         h = None if h0 is None else h0.unsqueeze(0)
         y, h_n = torch.ops.elman.gru(x, self._params(), h, lengths, reset, self.reverse, algorithm=self.algorithm)
         return y, h_n.squeeze(0)

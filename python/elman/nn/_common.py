@@ -1,4 +1,4 @@
-"""What the modules share: argument checks, padding masks, and tensors that stay in full precision."""
+"""What the modules share: argument checks and conversions, padding masks, and tensors that stay in full precision."""
 
 import math
 from collections.abc import Callable
@@ -27,6 +27,24 @@ def check_range(name: str, value: float, minimum: float, maximum: float = math.i
 def check_shape(name: str, tensor: Tensor | None, meaning: str, expected: list[int]) -> None:
     if tensor is not None and list(tensor.shape) != expected:
         raise ValueError(f"{name} must have shape {meaning} = {expected}, but got {list(tensor.shape)}")
+
+
+def as_lengths(lengths: Any) -> Any:
+    """Lengths as a tensor. Like `pack_padded_sequence`, eager modules also take a list or an array."""
+    if lengths is None or isinstance(lengths, Tensor):
+        return lengths
+    tensor = torch.as_tensor(lengths, device="cpu")
+    return tensor if tensor.numel() > 0 else tensor.long()  # an empty list becomes float32
+
+
+def as_reset(reset: Tensor | None) -> Tensor | None:
+    """Resets as bool. Numbers must be 0 or 1, which is checked only on the CPU, so as never to wait for the GPU."""
+    if reset is None or reset.dtype == torch.bool:
+        return reset
+    marked = reset != 0
+    if reset.is_cpu:
+        torch._assert_async((marked == reset).all(), "reset must hold only 0 and 1")
+    return marked
 
 
 def padding_mask(lengths: Tensor, steps: int, device: torch.device) -> Tensor:

@@ -117,9 +117,7 @@ class E61(_SelfGated, name="e61"):
     _names = ("W_alpha", "b_alpha", "W_v", "b_v")
     _keep_bias = "b_alpha"
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.ops.elman.e61(
             x, self.W_alpha, self.b_alpha, self.W_v, self.b_v,
             h0, lengths, reset, self.reverse, self.self_gate, self.algorithm,
@@ -132,9 +130,7 @@ class E62(_SelfGated, name="e62"):
     _names = ("W_k", "b_k", "W_v", "b_v")
     _write_bias = "b_k"
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.ops.elman.e62(
             x, self.W_k, self.b_k, self.W_v, self.b_v,
             h0, lengths, reset, self.reverse, self.self_gate, self.algorithm,
@@ -152,9 +148,7 @@ class E63(_SelfGated, name="e63"):
     _keep_bias = "b_alpha"
     _algorithms = ("auto", "persistent", "stepwise")
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.ops.elman.e63(
             x, self.W_alpha, self.b_alpha, self.W_h, self.W_x, self.b,
             h0, lengths, reset, self.reverse, self.self_gate, self.algorithm,
@@ -167,9 +161,7 @@ class MinGRU(_Minimal, name="min_gru"):
     _names = ("W_z", "b_z", "W_h", "b_h")
     _write_bias = "b_z"
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.ops.elman.min_gru(
             x, self.W_z, self.b_z, self.W_h, self.b_h,
             h0, lengths, reset, self.reverse, self.positive, self.algorithm,
@@ -183,9 +175,7 @@ class MinLSTM(_Minimal, name="min_lstm"):
     _keep_bias = "b_f"
     _write_bias = "b_i"
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.ops.elman.min_lstm(
             x, self.W_f, self.b_f, self.W_i, self.b_i, self.W_h, self.b_h,
             h0, lengths, reset, self.reverse, self.positive, self.algorithm,
@@ -237,9 +227,7 @@ class E63m(_Gated, name="e63m"):
         super().reset_parameters()
         self.scale.fill_(self._scale)
 
-    def forward(
-        self, x: Tensor, h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.ops.elman.e63m(
             x, self.W_k, self.W_q, self.W_x, self.W_r, self.b, self.W_alpha, self.b_alpha,
             h0, lengths, reset, self.reverse, self._scale, self.algorithm,

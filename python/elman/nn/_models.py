@@ -8,7 +8,18 @@ from torch import Tensor, nn
 
 from elman.nn._block import Block, make_norm
 from elman.nn._cell import CELLS, cell_class
-from elman.nn._common import Device, Module, check_count, check_range, check_shape, full_precision, padding_mask
+from elman.nn._common import (
+    Device,
+    Module,
+    as_lengths,
+    as_reset,
+    check_count,
+    check_range,
+    check_shape,
+    full_precision,
+    padding_mask,
+)
+from elman.nn._tracing import is_fx_proxy, record_as_leaf
 
 
 def _expanded(name: str, dim: int, factor: float) -> int:
@@ -80,14 +91,13 @@ class Model(Module):
         check_shape("state", state, "[B, S]", [x.size(0), self.state_size])
         check_shape("lengths", lengths, "[B]", [x.size(0)])
         check_shape("reset", reset, "[B, T]", [x.size(0), x.size(1)])
-        if reset is not None and reset.dtype != torch.bool:
-            raise TypeError(f"reset must have type bool, but got {reset.dtype}")
 
     def _run_blocks(
         self, x: Tensor, state: Tensor | None, lengths: Tensor | None, reset: Tensor | None, dt: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         if state is not None:
             state = state.to(torch.promote_types(x.dtype, torch.float32))
+        reset = as_reset(reset)
         pieces: list[Tensor] = []
         start = 0
         for norm, layer in zip(self.layer_norms, self.layers):  # noqa: B905 (TorchScript's zip has no `strict`)
@@ -126,6 +136,7 @@ class LanguageModel(Model):
         self._arguments.update(vocab_size=vocab_size)
         self.embedding = nn.Embedding(vocab_size, dim, device=device, dtype=dtype)
         self.lm_head = nn.Linear(dim, vocab_size, bias=False, device="meta")
+        self._was_tied = True
         self._tie_head()
         self.register_load_state_dict_post_hook(LanguageModel._tie_head)
         self._initialise_ends()
@@ -141,6 +152,10 @@ class LanguageModel(Model):
         self, x: Tensor, state: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Maps tokens `[B, T]` and a state `[B, state_size]` to logits `[B, T, vocab_size]` and the next state."""
+        if not torch.jit.is_scripting():
+            if is_fx_proxy(x):
+                return record_as_leaf(self, x, state, lengths, reset)
+            lengths = as_lengths(lengths)
         if x.dim() != 2:
             raise ValueError(f"x must be tokens of shape [B, T], but got {list(x.shape)}")
         if x.dtype not in (torch.int64, torch.int32):
@@ -157,18 +172,26 @@ class LanguageModel(Model):
     def _description(self) -> dict[str, Any]:
         return {"input": "tokens", "task": "language", "vocab_size": self.vocab_size, "outputs": self.vocab_size}
 
+    def _head_is_tied(self) -> bool:
+        """False once the user has replaced, pruned or parametrised the head or the embedding."""
+        head = self.lm_head._parameters.get("weight")
+        return head is not None and head is self.embedding._parameters.get("weight")
+
     # to_empty() and load_state_dict(assign=True) replace parameters one by one, which would untie the head.
     def _tie_head(self, *_: Any) -> None:
-        self.lm_head.weight = self.embedding.weight
+        if self._was_tied:
+            self.lm_head.weight = self.embedding.weight
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        self._was_tied = self._head_is_tied()
         super()._apply(fn, recurse)
         self._tie_head()
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        self._was_tied = self._head_is_tied()
         embedding, head = (state_dict.get(prefix + key) for key in ("embedding.weight", "lm_head.weight"))
-        if embedding is not None and head is not None and _differ(embedding, head):
+        if self._was_tied and embedding is not None and head is not None and _differ(embedding, head):
             raise ValueError(f"{prefix}lm_head.weight differs from {prefix}embedding.weight, but this model ties them")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -237,6 +260,10 @@ class SequenceModel(Model):
 
         The results are logits for classification, and in the targets' own units for regression.
         """
+        if not torch.jit.is_scripting():
+            if is_fx_proxy(x):
+                return record_as_leaf(self, x, state, lengths, reset)
+            lengths = as_lengths(lengths)
         if x.dim() != 3 or x.size(2) != self.features:
             raise ValueError(f"x must have shape [B, T, {self.features}], but got {list(x.shape)}")
         self._check_call(x, state, lengths, reset)
@@ -247,7 +274,7 @@ class SequenceModel(Model):
         if padding is not None:
             x = x.masked_fill(padding, 0.0)
         # The second cast undoes autocast's: the fused norm needs the residual stream in its weight's type.
-        dtype = self.encoder.weight.dtype
+        dtype = self.norm.weight.dtype
         y, state = self._run_blocks(self.encoder(x.to(dtype)).to(dtype), state, lengths, reset, dt)
         y = self.head(y).to(self.target_mean.dtype)
         if self.task == "regression":

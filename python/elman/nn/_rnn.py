@@ -8,7 +8,8 @@ from torch._jit_internal import _overload_method
 from torch.nn.utils.rnn import PackedSequence
 
 from elman.nn._cell import CELLS, cell_options, make_cell
-from elman.nn._common import Device, check_count, check_range, check_shape
+from elman.nn._common import Device, as_lengths, as_reset, check_count, check_range, check_shape
+from elman.nn._tracing import is_fx_proxy, record_as_leaf
 
 
 class RNN(nn.Module):
@@ -89,9 +90,13 @@ class RNN(nn.Module):
     ) -> tuple[PackedSequence, Tensor]:
         pass
 
-    def forward(self, input: Any, hx: Any = None, lengths: Any = None, reset: Any = None) -> Any:
-        if not torch.jit.is_scripting() and isinstance(hx, tuple):
-            raise TypeError("hx must be one tensor, as for nn.GRU, but got a tuple: these cells have no `c`")
+    def forward(self, input, hx: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None):  # type: ignore[no-untyped-def]
+        if not torch.jit.is_scripting():
+            if is_fx_proxy(input):
+                return record_as_leaf(self, input, hx, lengths, reset)
+            if isinstance(hx, tuple):
+                raise TypeError("hx must be one tensor, as for nn.GRU, but got a tuple: these cells have no `c`")
+            lengths = as_lengths(lengths)
         if isinstance(input, PackedSequence):
             return self._run_packed(input, hx, lengths, reset)
         else:  # TorchScript compiles one branch for each overload
@@ -118,7 +123,8 @@ class RNN(nn.Module):
         if self.batch_first:
             output, h_n = self._run_layers(input.transpose(0, 1), hx, lengths, None if reset is None else reset.t())
             return output.transpose(0, 1), h_n
-        return self._run_layers(input, hx, lengths, reset)
+        output, h_n = self._run_layers(input, hx, lengths, reset)
+        return output.contiguous(), h_n  # as nn.GRU's is, whatever the input's strides
 
     def _run_packed(
         self, input: PackedSequence, hx: Tensor | None, lengths: Tensor | None, reset: Tensor | None
@@ -127,17 +133,18 @@ class RNN(nn.Module):
             raise ValueError("lengths must be None with a PackedSequence, which has its own")
         data, batch_sizes, sorted_indices, unsorted_indices = input
         check_shape("input.data", data, "[steps, input_size]", [data.size(0), self.input_size])
-        batch = int(batch_sizes[0])
-        present = torch.arange(batch, device="cpu") < batch_sizes.unsqueeze(1)  # [T, B], longest sequence first
+        # No size becomes a Python number, which a trace would record as a constant.
+        present = torch.arange(batch_sizes[0], device="cpu") < batch_sizes.unsqueeze(
+            1
+        )  # [T, B], longest sequence first
         step, column = present.nonzero().to(data.device, non_blocking=True).unbind(1)
         own_lengths = present.sum(0).to(data.device, non_blocking=True)
         if sorted_indices is not None and unsorted_indices is not None:
             column = sorted_indices[column]
             own_lengths = own_lengths[unsorted_indices]
         first, second = (column, step) if self.batch_first else (step, column)
-        shape = [batch, len(batch_sizes)] if self.batch_first else [len(batch_sizes), batch]
-        padded = data.new_zeros([shape[0], shape[1], self.input_size])
-        padded[first, second] = data
+        grid = present.t() if self.batch_first else present
+        padded = data.new_zeros([grid.size(0), grid.size(1), self.input_size]).index_put_((first, second), data)
         output, h_n = self._run_tensor(padded, hx, own_lengths, reset)
         return PackedSequence(output[first, second], batch_sizes, sorted_indices, unsorted_indices), h_n
 
@@ -145,6 +152,7 @@ class RNN(nn.Module):
         self, x: Tensor, hx: Tensor | None, lengths: Tensor | None, reset: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         check_shape("hx", hx, "[layers * directions, B, H]", [len(self.cells), x.size(1), self.hidden_size])
+        reset = as_reset(reset)
         states: list[Tensor] = []
         forward_y = x
         for index, cell in enumerate(self.cells):

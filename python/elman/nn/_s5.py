@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from elman.nn._cell import Cell
-from elman.nn._common import Device, check_shape, full_precision, padding_mask
+from elman.nn._common import Device, as_reset, check_shape, full_precision, padding_mask
 
 _MIN_STEP, _MAX_STEP = 0.001, 0.1
 
@@ -79,6 +79,13 @@ class S5(Cell, name="s5"):
         dt: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """`dt [T, B]` is the time that each step spans; it multiplies the learned step."""
+        if not torch.jit.is_scripting():
+            return self._call_eagerly(x, h0, lengths, reset, dt)
+        return self._run(x, h0, lengths, as_reset(reset), dt)
+
+    def _run(
+        self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None, dt: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         step = self.log_dt.exp()
         if dt is not None:
             check_shape("dt", dt, "[T, B]", list(x.shape[:2]))

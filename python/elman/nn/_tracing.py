@@ -22,9 +22,9 @@ def is_fx_proxy(value: Any) -> bool:
     return isinstance(value, fx.Proxy)
 
 
-def record_as_leaf(module: nn.Module, first: fx.Proxy, *others: Any) -> Any:
+def record_as_leaf(module: nn.Module, first: Any, *others: Any) -> Any:
     """Records a call of `module` as one node of an fx graph. Tracing into it would fail at a check of a shape."""
-    tracer: Any = first.tracer
+    tracer = first.tracer
     if module._forward_hooks or module._forward_pre_hooks:
         raise fx.proxy.TraceError(
             f"the hooks of this {type(module).__name__} would run twice in the traced graph. Trace it with a Tracer "

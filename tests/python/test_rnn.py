@@ -84,7 +84,7 @@ def test_scripts_as_a_submodule(cell, device):
     assert_same(torch.jit.script(tagger)(x, packed), tagger(x, packed))
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:pack_padded_sequence has been called")
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:pack_padded_sequence has been called")
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_a_traced_pack_layer_and_unpack_serves_other_sizes(batch_first, device):
     rnn = elman.nn.RNN("e63", 5, 7, batch_first=batch_first, bidirectional=True, device=device).requires_grad_(False)

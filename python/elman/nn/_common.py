@@ -25,7 +25,8 @@ def check_range(name: str, value: float, minimum: float, maximum: float = math.i
 
 
 def check_shape(name: str, tensor: Tensor | None, meaning: str, expected: list[int]) -> None:
-    if tensor is not None and list(tensor.shape) != expected:
+    # A trace warns of every size that is compared, and would not record the check anyway.
+    if tensor is not None and not torch.jit.is_tracing() and list(tensor.shape) != expected:
         raise ValueError(f"{name} must have shape {meaning} = {expected}, but got {list(tensor.shape)}")
 
 

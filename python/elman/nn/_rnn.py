@@ -105,7 +105,7 @@ class RNN(nn.Module):
     def _run_tensor(
         self, input: Tensor, hx: Tensor | None, lengths: Tensor | None, reset: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        if input.dim() not in (2, 3) or input.size(-1) != self.input_size:
+        if input.dim() not in (2, 3) or (not torch.jit.is_tracing() and input.size(-1) != self.input_size):
             raise ValueError(
                 f"input must have 2 or 3 dimensions, the last of size input_size = {self.input_size}, "
                 f"but got shape {list(input.shape)}"

@@ -29,6 +29,7 @@ SIGNATURES = {
     "e63m_recurrence": "key:TBH query:TBH value:TBN gate:TBN W_r:NN",
     "min_gru_recurrence": "gate:TBH value:TBH",
     "min_lstm_recurrence": "forget:TBH write:TBH value:TBH",
+    "slstm_recurrence": "write:TBH forget:TBH value:TBH output:TBH R:GD",
     "linear_scan": "b:TBH a:TBH",
 }
 STEP_MODULES = {"e61": "E61", "e62": "E62", "e63": "E63", "min_gru": "MinGRU", "min_lstm": "MinLSTM"}
@@ -53,7 +54,7 @@ def draw(job: Job, name: str, letters: str) -> Tensor:
         return 0.3 + job.randn(letters, torch.float32).sigmoid()
     noise = job.randn(letters, torch.complex64 if name in ("B", "C") else None)
     if len(letters) == 2:
-        return noise * (0.5 if letters[0] == letters[1] else 1) / math.sqrt(noise.shape[1])
+        return noise * (0.5 if letters in ("HH", "NN", "GD") else 1) / math.sqrt(noise.shape[1])
     return noise * 0.1 if len(letters) == 1 else noise
 
 
@@ -75,7 +76,7 @@ def op(job: Job) -> Workload:
     function = only_y(getattr(torch.ops.elman, job.work), algorithm=algorithm, **options)
     workload = Workload(function, inputs, loop, sequences)
     if algorithm == "auto":
-        workload.algorithm = torch.ops.elman.chosen_algorithm(job.cell, inputs[sequences[0]], job.shape.H)
+        workload.algorithm = torch.ops.elman.chosen_algorithm(job.cell, inputs[sequences[0]], *job.shape.of("D"))
     if set(shapes.values()) == {"TBH"}:
         # Forward reads each input and writes y. Backward reads them and y's gradient, and writes their gradients.
         size, count = inputs[sequences[0]].nbytes, len(inputs)

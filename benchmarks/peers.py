@@ -76,6 +76,25 @@ def s5_pytorch(module: ModuleType, job: Job) -> Workload:
     return Workload(lambda u, **_: layer(u), inputs, oracle, ["u"], time_axis=1)
 
 
+def flash_rnn(backend: str, module: ModuleType, job: Job) -> Workload:
+    """The sLSTM's recurrence over [B, T, gates, heads, D]."""
+    B, T, D = job.shape.of("BTD")
+    heads = job.shape.heads
+    bias = torch.zeros(4, heads, D, dtype=job.dtype, device=job.device)
+
+    def oracle(Wx: Tensor, R: Tensor) -> Tensor:
+        write, forget, value, output = Wx.flatten(3).transpose(0, 1).unbind(2)
+        y, _ = reference.slstm_recurrence(write, forget, value, output, R.flatten(0, 2))
+        return y.transpose(0, 1).unflatten(2, (heads, D))
+
+    def run(Wx: Tensor, R: Tensor) -> Tensor:
+        h: Tensor = module.flashrnn(Wx, R, bias, function="slstm", backend=backend)[0][0]
+        return h
+
+    inputs = {"Wx": job.randn("BTG").view(B, T, 4, heads, D), "R": ours.draw(job, "R", "GD").view(4, heads, D, D)}
+    return Workload(run, inputs, oracle, ["Wx"], time_axis=1)
+
+
 def onnx_rnn(kind: type[torch.nn.Module], module: ModuleType, job: Job) -> Workload:
     """PyTorch's layer, exported to ONNX's own operator. It only infers."""
     layer, x, file = kind(*job.shape.of("IH"), job.shape.layers), job.randn("TBI"), io.BytesIO()
@@ -84,7 +103,10 @@ def onnx_rnn(kind: type[torch.nn.Module], module: ModuleType, job: Job) -> Workl
     options.intra_op_num_threads = torch.get_num_threads()
     session = module.InferenceSession(file.getvalue(), options)
     return Workload(
-        lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), {"x": x}, lambda x: layer(x)[0], trains=False
+        lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0]),
+        {"x": x},
+        lambda x: layer(x)[0],
+        trains=False,
     )
 
 
@@ -100,7 +122,7 @@ class Package:
         return self.workload(importlib.import_module(self.module), job)
 
 
-# In the order in which they run. The last compiles a C++ extension when it is first imported, which takes longest.
+# In the order in which they run. The last ones compile C++ extensions when first used, which takes longest.
 OPTIONAL = {
     "ONNX Runtime GRU": Package("onnxruntime", "onnxruntime", partial(onnx_rnn, torch.nn.GRU)),
     "ONNX Runtime LSTM": Package("onnxruntime", "onnxruntime", partial(onnx_rnn, torch.nn.LSTM)),
@@ -109,5 +131,8 @@ OPTIONAL = {
     "accelerated-scan complex": Package("accelerated-scan", "accelerated_scan.complex", accelerated_scan),
     "FLA HGRN chunk": Package("fla-core", "fla.ops.hgrn", partial(hgrn, "chunk_hgrn")),
     "FLA HGRN recurrent": Package("fla-core", "fla.ops.hgrn", partial(hgrn, "fused_recurrent_hgrn")),
+    "FlashRNN Triton": Package("flashrnn", "flashrnn", partial(flash_rnn, "triton_fused")),
+    "FlashRNN fused": Package("flashrnn", "flashrnn", partial(flash_rnn, "cuda_fused")),
+    "FlashRNN alternating": Package("flashrnn", "flashrnn", partial(flash_rnn, "cuda")),
     "accelerated-scan warp": Package("accelerated-scan", "accelerated_scan.warp", accelerated_scan),
 }

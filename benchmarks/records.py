@@ -32,14 +32,18 @@ class Shape:
     N: int = 0
     layers: int = 1
     directions: int = 1
+    heads: int = 1
 
     def __str__(self) -> str:
         extras = [f"{letter}={size}" for letter, size in (("I", self.I), ("N", self.N)) if size]
         extras += [f"{self.layers} layers"] * (self.layers > 1) + ["both ways"] * (self.directions > 1)
+        extras += [f"{self.heads} heads"] * (self.heads > 1)
         return ", ".join([str(self.T), str(self.B), str(self.H), *extras])
 
     def of(self, letters: str) -> list[int]:
-        return [(self.I or self.H) if letter == "I" else getattr(self, letter) for letter in letters]
+        """Besides the fields, G stands for the rows of four gates, and D for the units of one head."""
+        sizes = vars(self) | {"I": self.I or self.H, "G": 4 * self.H, "D": self.H // self.heads}
+        return [sizes[letter] for letter in letters]
 
 
 @dataclass(frozen=True)

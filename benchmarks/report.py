@@ -6,6 +6,7 @@ import json
 import platform
 import re
 import shlex
+import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -84,6 +85,8 @@ def to_record(row: Row, rows: Mapping[Job, Row], machine: Record) -> Record:
         "graph_share_of_floor": ratio(floor[1], row.graph_train_ms),
         "forward_over_ours": ratio(row.forward_ms, ours.forward_ms),
         "train_over_ours": ratio(row.train_ms, ours.train_ms),
+        "graph_forward_over_ours": ratio(row.graph_forward_ms, ours.graph_forward_ms),
+        "graph_train_over_ours": ratio(row.graph_train_ms, ours.graph_train_ms),
         "peak_over_ours": ratio(row.peak_mb, ours.peak_mb),
         "train_growth": ratio(row.train_ms, shorter.train_ms),
         "peak_growth": ratio(row.peak_mb, shorter.peak_mb),
@@ -104,6 +107,7 @@ COLUMNS: list[tuple[str, list[str], Callable[[Any], str]]] = [
     ("Share", ["share_of_floor"], "{:.0%}".format),
     ("Graph share", ["graph_share_of_floor"], "{:.0%}".format),
     ("Time over ours", ["forward_over_ours", "train_over_ours"], three_digits),
+    ("Graph over ours", ["graph_forward_over_ours", "graph_train_over_ours"], three_digits),
     ("Peak over ours", ["peak_over_ours"], three_digits),
     (f"Train / peak growth at {GROWTH} T", ["train_growth", "peak_growth"], three_digits),
     ("Tokens/s", ["tokens_per_second"], "{:,.0f}".format),
@@ -129,6 +133,29 @@ def table(lines: Sequence[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in grid)
 
 
+def against_cudnn(rows: Sequence[Row]) -> Rows:
+    """For each of our types, cuDNN's figure over ours: the geometric mean over the layers, and the least."""
+    theirs = {(row.job.work, row.job.shape, row.job.type): row for row in rows if not row.job.is_ours}
+    figures = {
+        "Train, graph": "graph_train_ms",
+        "Train, eager": "train_ms",
+        "Forward, graph": "graph_forward_ms",
+        "Forward, eager": "forward_ms",
+        "Peak memory": "peak_mb",
+    }
+    lines = []
+    for our_type, their_type in [("float16", "float16"), ("bfloat16", "float16"), ("tf32", "tf32")]:
+        own = [row for row in rows if row.job.implementation == OURS and row.job.type == our_type]
+        pairs = [(theirs.get((row.job.work, row.job.shape, their_type), Row(row.job)), row) for row in own]
+        line = {"Ours / cuDNN's": f"{our_type} / {their_type}"}
+        for heading, name in figures.items():
+            ratios = list(filter(None, (ratio(getattr(peer, name), getattr(row, name)) for peer, row in pairs)))
+            if ratios:
+                line[heading] = f"{statistics.geometric_mean(ratios):.2f} (least {min(ratios):.2f}, of {len(ratios)})"
+        lines += [line] * (len(line) > len(figures))
+    return lines
+
+
 def heading_of(machine: Record) -> str:
     hardware = f"{machine['cpu']}, {machine['threads']} threads"
     if "gpu" in machine:
@@ -147,6 +174,8 @@ def write(rows: Sequence[Row], machine: Record, folder: Path) -> str:
     for row, record in zip(rows, records, strict=True):
         suites.setdefault(row.job.suite, []).append(cells_of(row, record))
     sections = [f"## {suite}\n\n{table(lines)}" for suite, lines in suites.items()]
+    if summary := against_cudnn([row for row in rows if row.job.suite == "classic"]):
+        sections.append(f"## classic: cuDNN over ours\n\n{table(summary)}")
     markdown = "\n\n".join([heading_of(machine), LEGEND, *sections]) + "\n"
     (folder / "results.json").write_text(json.dumps({"machine": machine, "rows": records}, indent=1) + "\n")
     (folder / "results.md").write_text(markdown, encoding="utf-8")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.ours import STEP_MODULES
 from benchmarks.records import CLASSIC_CELLS, OURS, PROJECTION, Job, Shape
+from elman.nn._cell import CELLS
 
 MAIN = Shape(512, 32, 1536)
 MAIN_MATRIX = replace(MAIN, N=64)
@@ -71,6 +72,13 @@ def classic_cpu() -> Iterator[Comparison]:
             yield Comparison(cell, shape, [f"nn.{cell.upper()}", f"ONNX Runtime {cell.upper()}"], "float32", "cpu")
     for B in (1, 16):
         yield Comparison("lstm", Shape(160, B, 256, I=40, layers=3), ["nn.LSTM", "ONNX Runtime LSTM"], "float32", "cpu")
+
+
+def slstm() -> Iterator[Comparison]:
+    _, shape = TRAINED_LAYERS["FlashRNN's paper"]
+    peers = ["FlashRNN fused", "FlashRNN alternating"]
+    yield Comparison("slstm_recurrence", shape, peers)
+    yield Comparison("slstm_recurrence", replace(shape, heads=12), [*peers, "FlashRNN Triton"])  # only for small heads
 
 
 def e63() -> Iterator[Comparison]:
@@ -149,9 +157,9 @@ def language_model() -> Iterator[Comparison]:
 
 
 MAIN_GPU_SUITES = [classic, e63, scan, e63m, s5, scaling]
+OTHER_SUITES = [classic_forms, classic_cpu, slstm, cpu, e63_shapes, e63_grid, float32, small_step, language_model]
 SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
-    suite.__name__.replace("_", "-"): suite
-    for suite in [*MAIN_GPU_SUITES, classic_forms, classic_cpu, cpu, e63_shapes, e63_grid, float32, small_step, language_model]
+    suite.__name__.replace("_", "-"): suite for suite in MAIN_GPU_SUITES + OTHER_SUITES
 }
 
 
@@ -159,8 +167,8 @@ def named_algorithms(work: str) -> list[str]:
     cell = work.removesuffix("_recurrence")
     if cell in CLASSIC_CELLS:
         return []  # PyTorch's interface has no place for one
-    names = {"e63": ["persistent", "stepwise"], "e63m": ["chunked", "stepwise"]}.get(cell, ["sequential", "parallel"])
-    return [f"{OURS} {name}" for name in names]
+    names = CELLS.get(cell, CELLS["s5"])._algorithms  # linear_scan has those of the other scans
+    return [f"{OURS} {name}" for name in names if name != "auto"]
 
 
 def wants_graph(comparison: Comparison, implementation: str) -> bool:
@@ -168,7 +176,9 @@ def wants_graph(comparison: Comparison, implementation: str) -> bool:
     if implementation == "accelerated-scan Triton" and comparison.shape.T % 2048:
         return False  # it reads past the end of its tensors there, which faults in a graph's own memory pool
     bare = comparison.work.endswith(("_recurrence", "linear_scan"))
-    beside_cudnn = comparison.work.split()[0] in (*CLASSIC_CELLS, "e63") and not comparison.work.endswith(("model", "step"))
+    beside_cudnn = comparison.work.split()[0] in (*CLASSIC_CELLS, "e63") and not comparison.work.endswith(
+        ("model", "step")
+    )
     return comparison.device == "cuda" and (bare or beside_cudnn)
 
 

@@ -10,7 +10,7 @@ set(shared_sources
     scan/discretize.cpp
     scan/step.cpp)
 # Built once for each CPU instruction set.
-set(cpu_sources dense/panels.cpp matrix_state/serial_on_threads.cpp scan/on_threads.cpp)
+set(cpu_sources dense/panels.cpp matrix_state/serial_on_threads.cpp projection/gemm.cpp scan/on_threads.cpp)
 set(cuda_sources common/cuda/limits.cu common/cuda/upload.cu dense/prologue.cu matrix_state/direct.cu
                  matrix_state/serial.cu scan/backward.cu scan/forward.cu)
 

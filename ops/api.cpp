@@ -81,6 +81,14 @@ Result rnn_relu(const Tensor& x, at::TensorList params, const OptionalTensor& h0
                         batch_sizes, algorithm);
 }
 
+Result slstm(const Tensor& x, const Tensor& W_i, const OptionalTensor& b_i, const Tensor& W_f,
+             const OptionalTensor& b_f, const Tensor& W_z, const OptionalTensor& b_z, const Tensor& W_o,
+             const OptionalTensor& b_o, const Tensor& R, const OptionalTensor& h0, const OptionalTensor& lengths,
+             const OptionalTensor& reset, bool reverse, std::string_view algorithm) {
+  return call<slstm>("elman::slstm", x, W_i, b_i, W_f, b_f, W_z, b_z, W_o, b_o, R, h0, lengths, reset, reverse,
+                     algorithm);
+}
+
 Result e61_recurrence(const Tensor& gate, const Tensor& value, const OptionalTensor& h0, const OptionalTensor& lengths,
                       const OptionalTensor& reset, bool reverse, bool self_gate, std::string_view algorithm) {
   return call<e61_recurrence>("elman::e61_recurrence", gate, value, h0, lengths, reset, reverse, self_gate, algorithm);
@@ -117,6 +125,13 @@ Result min_lstm_recurrence(const Tensor& forget, const Tensor& write, const Tens
                            std::string_view algorithm) {
   return call<min_lstm_recurrence>("elman::min_lstm_recurrence", forget, write, value, h0, lengths, reset, reverse,
                                    positive, algorithm);
+}
+
+Result slstm_recurrence(const Tensor& write, const Tensor& forget, const Tensor& value, const Tensor& output,
+                        const Tensor& R, const OptionalTensor& h0, const OptionalTensor& lengths,
+                        const OptionalTensor& reset, bool reverse, std::string_view algorithm) {
+  return call<slstm_recurrence>("elman::slstm_recurrence", write, forget, value, output, R, h0, lengths, reset, reverse,
+                                algorithm);
 }
 
 Result linear_scan(const Tensor& a, const Tensor& b, const OptionalTensor& h0, const OptionalTensor& lengths,

@@ -102,7 +102,7 @@ struct Projection : torch::autograd::Function<Projection> {
     Tensors kept{x};
     kept.insert(kept.end(), weights.begin(), weights.end());
     context->save_for_backward(std::move(kept));
-    return project_thin(x, weights);
+    return call_project(x, weights);
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& grad_results) {
@@ -112,8 +112,8 @@ struct Projection : torch::autograd::Function<Projection> {
     Tensors grads{context->needs_input_grad(0) ? linear_by_row(grad, at::cat(weights).t()) : Tensor()};
     std::vector<c10::SymInt> sizes;
     for (const Tensor& weight : weights) sizes.push_back(weight.sym_size(0));
-    std::ranges::move(grad.flatten(0, 1).t().mm(kept[0].flatten(0, 1)).split_with_sizes_symint(sizes),
-                      std::back_inserter(grads));
+    const Tensor of_all = linear_by_row(grad.flatten(0, 1).t().unsqueeze(0), kept[0].flatten(0, 1).t()).squeeze(0);
+    std::ranges::move(of_all.split_with_sizes_symint(sizes), std::back_inserter(grads));
     return grads;
   }
 };
@@ -121,7 +121,7 @@ struct Projection : torch::autograd::Function<Projection> {
 Tensor project_autograd(const Tensor& x, at::TensorList weights) {
   if (is_tracked(x) || std::ranges::any_of(weights, is_tracked)) return Projection::apply(x, weights);
   const BelowAutograd below_autograd;
-  return project_thin(x, weights);
+  return call_project(x, weights);
 }
 
 struct Discretization : torch::autograd::Function<Discretization> {

@@ -1,10 +1,13 @@
 #include "gemm.h"
 
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <ATen/ops/bmm.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 
 #include "bridge.h"
+#include "projection/gemm.h"
 
 #ifdef ELMAN_WITH_CUDA
 #include <cublas_v2.h>
@@ -19,15 +22,40 @@ C10_IMPORT cublasHandle_t getCurrentCUDABlasHandle();
 namespace elman::ops {
 namespace {
 
-void gemm_on_cpu(Tensor out, const Tensor& a, const Tensor& b) {
-  const at::ScalarType wide = state_type(a.scalar_type());
-  if (out.scalar_type() != wide) {
-    out.copy_(a.to(wide).matmul(b.to(wide)));  // few CPUs are quick in 16 bits
-  } else if (out.dim() == 2) {
-    at::mm_out(out, a.to(wide), b.to(wide));
-  } else {
-    at::bmm_out(out, a.to(wide), b.to(wide));
+// See kernels/projection/gemm.h.
+bool blas_is_slow() {
+#ifdef __x86_64__
+  return at::hasMKL() && !__builtin_cpu_is("intel") && kernels::cpu_target() != kernels::Target::kPortable;
+#else
+  return false;
+#endif
+}
+
+// All have the state's type.
+void wide_gemm_on_cpu(Tensor out, const Tensor& a, const Tensor& b) {
+  if (!beats_blas(out, out.size(-2), out.size(-1))) {
+    out.dim() == 2 ? at::mm_out(out, a, b) : at::bmm_out(out, a, b);
+    return;
   }
+  const kernels::View products = view_of(out);
+  for (int64_t i = 0; i < (out.dim() == 2 ? 1 : out.size(0)); ++i) {
+    const kernels::CpuGemm job{out.size(-2),
+                               out.size(-1),
+                               a.size(-1),
+                               view_of(a).from<float>(i),
+                               view_of(b).from<float>(i),
+                               products.at<float>(i, 0, 0),
+                               products.sequence_stride};
+    check(kernels::run_on_cpu(job, context_for(at::kCPU)));
+  }
+}
+
+// Few CPUs are quick in 16 bits.
+void gemm_on_cpu(const Tensor& out, const Tensor& a, const Tensor& b) {
+  const at::ScalarType wide = state_type(a.scalar_type());
+  const Tensor product = out.scalar_type() == wide ? out : at::empty(out.sizes(), out.options().dtype(wide));
+  wide_gemm_on_cpu(product, a.to(wide), b.to(wide));
+  if (!product.is_same(out)) out.copy_(product);
 }
 
 #ifdef ELMAN_WITH_CUDA
@@ -104,6 +132,12 @@ void gemm_on_gpu(const Tensor& out, const Tensor& /*a*/, const Tensor& /*b*/, Pr
 
 Precision rnn_precision() {
   return at::globalContext().allowTF32CuDNN(at::Float32Op::RNN) ? Precision::kTf32 : Precision::kExact;
+}
+
+bool beats_blas(const Tensor& like, int64_t rows, int64_t columns) {
+  constexpr int64_t kLeastSide = 8;  // a thinner product would only pack its other factor
+  return like.is_cpu() && like.scalar_type() == at::kFloat && blas_is_slow() && std::min(rows, columns) >= kLeastSide &&
+         std::max(rows, columns) >= kernels::CpuGemm::kLeastShare * at::get_num_threads();
 }
 
 void gemm(const Tensor& out, const Tensor& a, const Tensor& b, Precision precision) {

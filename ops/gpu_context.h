@@ -31,9 +31,10 @@ inline kernels::Context gpu_context(at::Device device) {
   static std::array<c10::once_flag, C10_COMPILE_TIME_MAX_GPUS> found;
   static std::array<kernels::GpuLimits, C10_COMPILE_TIME_MAX_GPUS> limits;
   c10::call_once(found.at(device.index()), [&] { limits.at(device.index()) = find_limits(device); });
+  void* const stream = c10::cuda::getCurrentCUDAStream(device.index()).stream();
   return {.target = kernels::Target::kCuda,
-          .stream = c10::cuda::getCurrentCUDAStream(device.index()).stream(),
-          .gpu = limits.at(device.index())};
+          .stream = stream,
+          .gpu = kernels::limits_of_stream(limits.at(device.index()), stream)};
 }
 #else
 inline kernels::Context gpu_context(at::Device device) {

@@ -3,13 +3,13 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
-#include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include <algorithm>
 
 #include "arguments.h"
 #include "dispatch.h"
+#include "gemm.h"
 #include "projection/thin.h"
 
 namespace elman::ops {
@@ -27,6 +27,7 @@ c10::SymInt outputs_of(at::TensorList weights) {
 // Whether the work is so little that calling BLAS for each weight would take longer than doing it.
 bool is_thin(const Tensor& x, int64_t rows, at::TensorList weights) {
   constexpr int64_t kMostSize = 1 << 20;
+  if (weights.size() > kernels::ThinProjection::kMostWeights) return false;
   // Past a few rows, the CPU's BLAS and the tensor cores win. In float32 the GPU stays quicker than Python's calls.
   if (rows > (!x.is_cuda() ? 4 : x.element_size() == 4 ? kMostSize : 16)) return false;
   const int64_t features = x.sym_size(2).maybe_as_int().value_or(0);
@@ -37,13 +38,14 @@ bool is_thin(const Tensor& x, int64_t rows, at::TensorList weights) {
          (!x.is_cuda() || products <= (x.element_size() == 4 ? 1 << 27 : 1 << 25));
 }
 
-Tensor thin_meta(const Tensor& x, at::TensorList weights) {
+// Zero if it is symbolic.
+int64_t known_rows(const Tensor& x) { return (x.sym_size(0) * x.sym_size(1)).maybe_as_int().value_or(0); }
+
+Tensor project_meta(const Tensor& x, at::TensorList weights) {
   return at::empty_symint({x.sym_size(0), x.sym_size(1), outputs_of(weights)}, x.options());
 }
 
-Tensor thin_kernel(const Tensor& x, at::TensorList weights) {
-  const c10::DeviceGuard device(x.device());
-  Tensor out = thin_meta(x, weights);
+void project_thin(const Tensor& out, const Tensor& x, at::TensorList weights) {
   Tensors held{aligned(x)};
   kernels::ThinProjection job{.dtype = dtype_of(x),
                               .rows = static_cast<int>(x.size(0) * x.size(1)),
@@ -56,14 +58,26 @@ Tensor thin_kernel(const Tensor& x, at::TensorList weights) {
     job.outputs += static_cast<int>(weights[i].size(0));
   }
   submit(job, context_for(x.device()));
+}
+
+Tensor project_kernel(const Tensor& x, at::TensorList weights) {
+  const Running running(x);
+  Tensor out = project_meta(x, weights);
+  if (is_thin(x, known_rows(x), weights)) {
+    project_thin(out, x, weights);
+  } else {
+    const Tensor all = weights.size() > 1 ? at::cat(weights) : weights[0];
+    gemm(out.flatten(0, 1), x.flatten(0, 1), all.t(), Precision::kAsMatmul);
+  }
   return out;
 }
 
-// aten::linear, with fewer ops between the call and the work where that is thin. The C++ runtime uses it.
+// aten::linear, on our own kernels where they are quicker. The C++ runtime uses it.
 Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias) {
   const bool fits = !bias && x.dim() == 3 && weight.dim() == 2 && x.size(2) == weight.size(1) &&
                     x.is_floating_point() && x.element_size() > 1 && x.options().type_equal(weight.options());
-  return fits && is_thin(x, x.size(0) * x.size(1), weight) ? project_thin(x, weight) : at::linear(x, weight, bias);
+  const bool ours = fits && (is_thin(x, known_rows(x), weight) || beats_blas(x, known_rows(x), weight.size(0)));
+  return ours ? call_project(x, weight) : at::linear(x, weight, bias);
 }
 
 }  // namespace
@@ -71,6 +85,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias)
 // On CPUs with AMX, oneDNN's 16-bit product fills a row's last 32 values from the next row, and multiplies those by
 // zero.
 Tensor linear_by_row(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (!bias.defined() && x.dim() == 3 && beats_blas(x, known_rows(x), weight.sym_size(0).maybe_as_int().value_or(0))) {
+    return call_project(x, weight);
+  }
   const auto is_whole = [](const c10::SymInt& size) { return size.maybe_as_int().value_or(1) % 32 == 0; };
   if (!x.is_cpu() || x.element_size() > 2 || std::ranges::all_of(weight.sym_sizes(), is_whole)) {
     return at::linear(x, weight, or_none(bias));
@@ -79,15 +96,15 @@ Tensor linear_by_row(const Tensor& x, const Tensor& weight, const Tensor& bias) 
   return at::linear(wide(x), wide(weight), or_none(wide(bias))).to(x.scalar_type());
 }
 
-Tensor project_thin(const Tensor& x, at::TensorList weights) {
-  return call<project_thin>("elman::_project", x, weights);
+Tensor call_project(const Tensor& x, at::TensorList weights) {
+  return call<call_project>("elman::_project", x, weights);
 }
 
 Tensors project(const Call& call, const Tensor& x, Tensors weights, Tensors shifts) {
   Tensor input = without_padding(call, in_memory_order(call, x), x.sym_size(0));
   const auto rows = (x.sym_size(0) * x.sym_size(1)).maybe_as_int();
   if (rows && shifts.empty() && is_thin(x, *rows, weights))
-    return {in_memory_order(call, project_thin(input, weights))};
+    return {in_memory_order(call, call_project(input, weights))};
 
   if (!rows || *rows >= kRowsWorthACopy) {
     weights = {at::cat(weights)};
@@ -104,9 +121,9 @@ Tensors project(const Call& call, const Tensor& x, Tensors weights, Tensors shif
 
 TORCH_LIBRARY_FRAGMENT(elman, library) {
   library.def("_project(Tensor x, Tensor[] weights) -> Tensor", {at::Tag::pt2_compliant_tag});
-  library.impl("_project", c10::DispatchKey::CPU, TORCH_FN(thin_kernel));
-  library.impl("_project", c10::DispatchKey::CUDA, TORCH_FN(thin_kernel));
-  library.impl("_project", c10::DispatchKey::Meta, TORCH_FN(thin_meta));
+  library.impl("_project", c10::DispatchKey::CPU, TORCH_FN(project_kernel));
+  library.impl("_project", c10::DispatchKey::CUDA, TORCH_FN(project_kernel));
+  library.impl("_project", c10::DispatchKey::Meta, TORCH_FN(project_meta));
   library.def("_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", linear);
 }
 

@@ -12,7 +12,7 @@ Tensor linear_by_row(const Tensor& x, const Tensor& weight, const Tensor& bias =
 // weight, to be added before the product is rounded.
 Tensors project(const Call& call, const Tensor& x, Tensors weights, Tensors shifts);
 
-// The private op _project: linear(x, cat(weights)) for a few rows. See kernels/projection/thin.h.
-Tensor project_thin(const Tensor& x, at::TensorList weights);
+// The private op _project: linear(x, cat(weights)), on the kernels of kernels/projection.
+Tensor call_project(const Tensor& x, at::TensorList weights);
 
 }  // namespace elman::ops

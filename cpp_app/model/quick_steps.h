@@ -1,5 +1,5 @@
-// Copies of a model's graph with quicker ops in the place of libtorch's. Each is a function of (self, arguments...). The
-// module itself stays as it is, and so does the dispatcher, which the host's own models use too.
+// Copies of a model's graph with quicker ops in the place of libtorch's. Each is a function of (self, arguments...).
+// The module itself stays as it is, and so does the dispatcher, which the host's own models use too.
 #pragma once
 
 #include <torch/csrc/jit/api/module.h>

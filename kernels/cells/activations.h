@@ -31,6 +31,18 @@ ELMAN_DEVICE Gate<V> sigmoid_gate(V z) {
   return {if_negative(z, small, large), if_negative(z, large, small)};
 }
 
+// log(exp(a) + exp(b)). The logarithm of 1 + x is the series of 2 atanh(t), where t = x / (2 + x) is at most 1 / 3.
+template <class V>
+ELMAN_DEVICE V log_add_exp(V a, V b) {
+  using Real = typename V::Real;
+  constexpr int kTerms = sizeof(Real) == 4 ? 7 : 16;
+  const V x = exp_of_negative(-abs(a - b)), t = x * reciprocal(x + 2);
+  V series = 0;
+  ELMAN_UNROLL_EVERYWHERE
+  for (int k = kTerms - 1; k >= 0; --k) series = series * (t * t) + Real(2) / static_cast<Real>(2 * k + 1);
+  return if_negative(a - b, b, a) + t * series;
+}
+
 template <class V>
 ELMAN_DEVICE V tanh_slope(V tanh_z) {
   return 1 - tanh_z * tanh_z;

@@ -40,6 +40,8 @@ struct [[nodiscard]] Status {
 
 // Those of the current device. CUDA builds only.
 Status find_gpu_limits(GpuLimits& limits);
+// What is left of them for a stream, which may have only a share of the device: a green context.
+GpuLimits limits_of_stream(GpuLimits device, void* stream);
 
 // Each kernel's source specialises this for its job and for the target that it is being compiled for.
 template <Target kFor, class Job>

@@ -8,13 +8,12 @@
 // bytes, and a reader waits for its phase r / 2. Why that is right:
 //
 //   - st.async completes its bytes with release semantics at cluster scope, and the wait acquires at that scope. A
-//   phase
-//     ends only when all bytes have come, so the reader sees them all.
+//     phase ends only when all bytes have come, so the reader sees them all.
 //   - Nothing is overwritten early, and no phase is missed. To send in round r + 2, a thread must have received from
 //     every block in round r + 1. Each of those sends follows the reads of round r's buffer in its block: an
 //     AllGather's warps all send, each after its own reads, and a ReduceScatter sends after the block's barrier.
 //   - The same chain keeps bytes out of the wrong phase. They may come before expect_bytes(), which the phase also
-//   needs.
+//     needs.
 //
 // It cannot hang, since a cluster's blocks all run at once, and the number of bytes does not depend on their values.
 #pragma once

@@ -13,7 +13,7 @@ namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
 // Each panel is fetched once for this many sequences.
-inline constexpr int64_t kTileSequences = 4 * kPanelVectors;
+inline constexpr int64_t kTileSequences = 16;
 
 // A few sequences on their way through the rounds. Its stages work on bands of kPanelPacks packs of units, whose rows
 // are whole panels.
@@ -57,9 +57,10 @@ class Tile {
     }
   }
 
-  void multiply(Part bands) {
+  // Rounds go up and down the matrix in turn, so that one a little too large for a cache still finds most of it there.
+  void multiply(int round, Part bands) {
     const int64_t end = std::min(bands.end * Pass::kRows, matrix_.count());
-    matrix_.multiply(bands.begin * Pass::kRows, end, sequences_, messages_.data(), products_.data());
+    matrix_.multiply(bands.begin * Pass::kRows, end, round % 2 == 0, sequences_, messages_.data(), products_.data());
   }
 
   [[gnu::flatten]] void advance(int round, Part bands) {
@@ -126,7 +127,7 @@ class RowWorker {
       for (const Part others : {Part{0, own.begin}, Part{own.end, bands_}}) {
         tile_.copy_message(half(round - 1), tile_.messages(), others);
       }
-      tile_.multiply(own);
+      tile_.multiply(round, own);
     }
     tile_.advance(round, own);
     tile_.copy_message(tile_.messages(), half(round), own);
@@ -152,7 +153,7 @@ Status run_group(const DenseSweep& sweep, const Group& group, const Context& con
   // Reading this much of the matrix from L2 takes a few times as long as a meeting.
   constexpr int64_t kBytesWorthAThread = 128 << 10;
   const int64_t grain = ceil_div(kBytesWorthAThread, matrix.bytes_each() * Pass::kRows);
-  if (sequences <= std::min<int64_t>(kPanelVectors, ceil_div(all.end, grain))) {
+  if (sequences <= std::min<int64_t>(4, ceil_div(all.end, grain))) {
     std::vector<V> buffer(2 * sequences * matrix.column_packs());
     return in_lockstep(context, all.end, grain, sweep.steps() + 1,
                        [&] { return RowWorker<Pass>(sweep, group, matrix, buffer.data()); });
@@ -163,7 +164,7 @@ Status run_group(const DenseSweep& sweep, const Group& group, const Context& con
     for (int64_t first = begin; first < end; first += kTileSequences) {
       Tile<Pass> tile(sweep, group, matrix, first, std::min(end - first, kTileSequences));
       for (int round = 0; round <= sweep.steps(); ++round) {
-        if (round > 0) tile.multiply(all);
+        if (round > 0) tile.multiply(round, all);
         tile.advance(round, all);
       }
       tile.finish(all);

@@ -1,21 +1,13 @@
-// A matrix on the CPU, packed for multiplying it by a few vectors at a time: the micro-kernel of a GEMM (Goto and van
-// de Geijn, 2008).
+// A dense cell's matrix on the CPU, packed once for multiplying it by a few vectors at a time.
 #pragma once
 
-#include <vector>
+#include <memory>
 
-#include "common/pack.h"
-#include "common/sequence.h"
+#include "common/cpu/panel.h"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-// The sums of kPanelVectors vectors by kPanelPacks packs of rows fill most of the registers.
-inline constexpr int kPanelVectors = 4;
-inline constexpr int kPanelPacks = kTarget == Target::kAvx512 ? 4 : 3;
-
-// The matrix, cut into panels of kPanelPacks packs of rows. Each is stored column by column, so that a product reads it
-// straight through.
 template <class Real>
 class Panels {
  public:
@@ -31,11 +23,11 @@ class Panels {
   [[nodiscard]] int64_t column_packs() const { return columns_ / V::kWidth; }
 
   // The rows of panels [begin, end). `vectors` is [count, column_packs()], and `products` [count, row_packs()].
-  void multiply(int64_t begin, int64_t end, int64_t count, const V* vectors, V* products) const;
+  void multiply(int64_t begin, int64_t end, bool last_first, int64_t count, V* vectors, V* products) const;
 
  private:
   int64_t row_packs_, columns_;
-  std::vector<V> packs_;
+  std::unique_ptr<V[]> packs_;
 };
 
 extern template class Panels<float>;

@@ -67,7 +67,8 @@ struct RnnRelu : OneState<elman::rnn_relu> {
   static constexpr auto kTheirCell = at::native::rnn_relu_cell;
 };
 
-// Who a kernel serves: the whole process through aten's ops, or the runtime's own models through private copies of them.
+// Who a kernel serves: the whole process through aten's ops, or the runtime's own models through private copies of
+// them.
 enum class Client { kProcess, kRuntime };
 
 template <class Cell, Client kClient>
@@ -78,15 +79,16 @@ struct Kernels {
 
   static Result padded(const Tensor& x, State state, TensorList params, bool has_biases, int64_t layers, double dropout,
                        bool train, bool bidirectional, bool batch_first) {
-    const AtenCall aten{Cell::kName, x,      {},           state,         params,
-                        has_biases,  layers, train ? dropout : 0, bidirectional, batch_first};
+    const AtenCall aten{Cell::kName,   x,          {}, state, params, has_biases, layers, train ? dropout : 0,
+                        bidirectional, batch_first};
     if (is_ours(aten)) return run(aten);
     return Cell::theirs(x, state, params, has_biases, layers, dropout, train, bidirectional, batch_first);
   }
 
   static Result packed(const Tensor& data, const Tensor& batch_sizes, State state, TensorList params, bool has_biases,
                        int64_t layers, double dropout, bool train, bool bidirectional) {
-    const AtenCall aten{Cell::kName, data, batch_sizes, state, params, has_biases, layers, train ? dropout : 0, bidirectional};
+    const AtenCall aten{Cell::kName, data,   batch_sizes,         state,        params,
+                        has_biases,  layers, train ? dropout : 0, bidirectional};
     if (is_ours(aten)) return run(aten);
     return Cell::theirs(data, batch_sizes, state, params, has_biases, layers, dropout, train, bidirectional);
   }

@@ -44,6 +44,7 @@ def _add_constructor_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-timescale", type=float, help="spread the initial memory up to this many steps (all but s5)")
     add("--self-gate", action=switch, help="output h silu(h), not h; default: on (e61, e62, e63)")
     add("--positive", action=switch, help="keep candidates positive; default: off (min_gru, min_lstm)")
+    add("--heads", type=int, help="blocks of the recurrent matrix; default: 1 (slstm)")
     add("--slots", type=int, help="rows of the matrix state; default: 64 (e63m)")
     add("--scale", type=float, help="factor on keys and queries; default: width ** -0.5 (e63m)")
     add("--algorithm", help="a named GPU algorithm (default: auto)")

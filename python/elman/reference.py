@@ -233,6 +233,32 @@ def min_lstm_recurrence(
     return _loop(step, (forget, write, value), h0, lengths, reset, reverse)
 
 
+def slstm_recurrence(
+    write: Tensor, forget: Tensor, value: Tensor, output: Tensor, R: Tensor,
+    h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False,
+    algorithm: str = "auto",
+) -> Result:
+    """With ``R h`` added head by head: ``i = exp(write)``, ``f = sigmoid(forget)``, ``C = f C + i tanh(value)``,
+
+    ``N = f N + i``, ``y = h = sigmoid(output) C / N``. The state ``[B, 4, H]`` is ``h``, ``C / N``, 1 and ``log N``.
+    """
+    by_head = R.reshape(4, -1, R.shape[1], R.shape[1]) if R.numel() else R.reshape(4, 0, 0, 0)
+
+    def step(state: Tensor, *inputs: Tensor) -> Result:
+        h, c, n, m = state.unbind(1)
+        products = torch.einsum("gkij,bkj->gbki", by_head, h.reshape(h.shape[0], *by_head.shape[1:3]))
+        write, forget, value, output = (torch.stack(inputs) + products.flatten(2)).unbind()
+        odds = m + logsigmoid(forget) - write  # of the past against this step
+        c = torch.where(n == 0, tanh(value), _blend(odds, c, tanh(value)))
+        m = torch.where(n == 0, write, write - logsigmoid(-odds))
+        h = sigmoid(output) * c
+        return h, torch.stack([h, c, torch.ones_like(n), m], 1)
+
+    if h0 is None:
+        h0 = value.new_zeros(value.shape[1], 4, value.shape[2])
+    return _loop(step, (write, forget, value, output), h0, lengths, reset, reverse)
+
+
 def linear_scan(
     a: Tensor, b: Tensor,
     h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False,
@@ -311,6 +337,18 @@ def min_lstm(
     x = _zero_padding(x, lengths)
     forget, write, value = linear(x, W_f, b_f), linear(x, W_i, b_i), linear(x, W_h, b_h)
     return min_lstm_recurrence(forget, write, value, h0, lengths, reset, reverse, positive)
+
+
+def slstm(
+    x: Tensor, W_i: Tensor, b_i: Tensor | None, W_f: Tensor, b_f: Tensor | None, W_z: Tensor, b_z: Tensor | None,
+    W_o: Tensor, b_o: Tensor | None, R: Tensor,
+    h0: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None, reverse: bool = False,
+    algorithm: str = "auto",
+) -> Result:
+    """The sLSTM."""
+    x = _zero_padding(x, lengths)
+    write, forget, value, output = linear(x, W_i, b_i), linear(x, W_f, b_f), linear(x, W_z, b_z), linear(x, W_o, b_o)
+    return slstm_recurrence(write, forget, value, output, R, h0, lengths, reset, reverse)
 
 
 def s5(

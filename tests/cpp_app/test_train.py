@@ -79,7 +79,7 @@ def test_a_text_is_learned_and_the_weights_stay_float32_on_the_cpu(on_device, dt
     assert sample.stdout == PANGRAM[:29]
 
 
-@pytest.mark.parametrize("cell", ["e61", "e62", "e63m", "min_gru", "min_lstm", "s5", "lstm", "gru"])
+@pytest.mark.parametrize("cell", ["e61", "e62", "e63m", "min_gru", "min_lstm", "s5", "lstm", "gru", "slstm"])
 def test_every_cell_trains_and_steps_in_bfloat16(on_device, cell):
     save("m.pt", language_model(cell))
     flags = {"steps": 30, "batch": 4, "seq_len": 16, "lr": 0.02, "dtype": "bfloat16"}

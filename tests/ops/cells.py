@@ -194,6 +194,18 @@ E63M = layer(
     *projection("W_alpha", "b_alpha", "N", keeps=1),
     **MATRIX,
 )
+R = Argument("R", "(4*H)H", deviation=0.5, fan_in="H")
+FOUR_STATES = Argument("h0", "B4H", deviation=0.5, precise=True)
+SLSTM = layer(
+    "slstm",
+    DENSE,
+    *projection("W_i", "b_i"),
+    *projection("W_f", "b_f", keeps=1),
+    *projection("W_z", "b_z"),
+    *projection("W_o", "b_o"),
+    R,
+    state=FOUR_STATES,
+)
 S5 = Cell(
     "s5.layer",
     "s5",
@@ -227,6 +239,9 @@ E63M_RECURRENCE = recurrence(
     W_R,
     **MATRIX,
 )
+SLSTM_RECURRENCE = recurrence(
+    "slstm", DENSE, Argument("write", "TBH"), gate(1, "forget"), VALUE, Argument("output", "TBH"), R, state=FOUR_STATES
+)
 REAL_SCAN = Cell("linear_scan.real", "linear_scan", SCAN, (Argument("b", "TBH"), DECAY))
 COMPLEX_SCAN = Cell(
     "linear_scan.complex",
@@ -236,7 +251,7 @@ COMPLEX_SCAN = Cell(
     state=COMPLEX_STATE,
 )
 
-GATED_LAYERS = [E61, E62, E63, E63M, MIN_GRU, MIN_LSTM]
+GATED_LAYERS = [E61, E62, E63, E63M, MIN_GRU, MIN_LSTM, SLSTM]
 GATED_RECURRENCES = [
     E61_RECURRENCE,
     E62_RECURRENCE,
@@ -244,6 +259,7 @@ GATED_RECURRENCES = [
     E63M_RECURRENCE,
     MIN_GRU_RECURRENCE,
     MIN_LSTM_RECURRENCE,
+    SLSTM_RECURRENCE,
 ]
 CLASSIC = [LSTM, GRU, RNN_TANH, RNN_RELU]
 LAYERS = [*GATED_LAYERS, S5, *CLASSIC]
@@ -263,6 +279,11 @@ def without(cell, suffix, names):
     return replace(cell.variant(suffix, **dict.fromkeys(names)), inputs=kept)
 
 
+def with_heads(cell, heads):
+    return cell.changing(f"{heads}_heads", ["R"], shape=f"(4*H)(H//{heads})", fan_in=f"(H//{heads})")
+
+
+SLSTM_HEADS = with_heads(SLSTM, 4)
 LSTM_BOTH_WAYS, GRU_BOTH_WAYS = (classic_layer(op, "both_ways", bidirectional=True) for op in ("lstm", "gru"))
 CLASSIC_VARIANTS = [
     LSTM_BOTH_WAYS,
@@ -289,6 +310,7 @@ VARIANTS = [
         for cell in (REAL_SCAN, COMPLEX_SCAN)
         for shape in ("", "H", "BH", "T1H", "TB1")
     ),
+    SLSTM_HEADS,
     S5_TIMED,
     *(S5.changing(f"dt_{shape}", ["dt"], shape=shape) for shape in ("TBH", "11H", "T11")),
     *CLASSIC_VARIANTS,

@@ -24,6 +24,7 @@ CELLS = {
     "s5": elman.nn.S5,
     "lstm": LSTMCell,
     "gru": GRUCell,
+    "slstm": elman.nn.SLSTM,
 }
 VECTOR_CELLS = ["e61", "e62", "e63", "min_gru", "min_lstm"]
 RESEARCH_CELLS = ["e61", "e62", "e63", "e63m"]

@@ -13,6 +13,7 @@ OPTIONS = {
     **{name: {"self_gate": False} for name in ("e61", "e62", "e63")},
     **{name: {"positive": True} for name in ("min_gru", "min_lstm")},
     "e63m": {"scale": 0.3},
+    "slstm": {},
 }
 
 
@@ -27,14 +28,14 @@ def call_arguments(cell):
 @pytest.mark.parametrize("name", GATED)
 def test_equals_the_reference_on_parameters_of_the_same_names(name, variant, device):
     options = {"reverse": True, **OPTIONS[name]} if variant == "options" else {}
-    cell = CELLS[name](5, 7, variant == "plain", **options, device=device, dtype=torch.float64)
+    cell = CELLS[name](5, 7, bias=variant == "plain", **options, device=device, dtype=torch.float64)
     for parameter in cell.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     x, h0, lengths, reset = call_arguments(cell)
     if name == "e63m":
         options.setdefault("scale", 7**-0.5)
     expected = getattr(elman.reference, name)(x, **cell._parameters, h0=h0, lengths=lengths, reset=reset, **options)
-    assert all(key.startswith("W") for key, _ in cell.named_parameters()) == (variant == "options")
+    assert any(key.startswith("b") for key, _ in cell.named_parameters()) == (variant == "plain")
     assert_same(cell(x, h0, lengths, reset), expected)
     assert_same(torch.jit.script(cell)(x, h0, lengths, reset), expected)
 

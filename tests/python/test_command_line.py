@@ -36,6 +36,7 @@ def test_runs_as_a_module(output):
         {"cell": "e63", "vocab_size": 30, "expansion": 1.5, "dropout": 0.1, "conv": 3, "mlp": 2.0, "self_gate": False},
         {"cell": "e63m", "slots": 3, "scale": 0.25, "max_timescale": 50.0, "algorithm": "stepwise"},
         {"cell": "min_lstm", "positive": True, "bias": False},
+        {"cell": "slstm", "heads": 2},
         {"cell": "lstm", "max_timescale": 50.0, "algorithm": "stepwise"},
         {"cell": "gru", "bias": False},
         {"cell": "s5", "features": 3, "outputs": 2, "task": "classification", "timed": True},

@@ -1,3 +1,5 @@
+#include <cuda.h>
+
 #include "common/cuda/launch.cuh"
 
 namespace elman::kernels {
@@ -19,7 +21,44 @@ Status count_clusters(GpuLimits& limits) {
   return {};
 }
 
+#if CUDART_VERSION >= 12050
+// Null if the driver is too old to have it.
+template <class Function>
+Function* from_driver(const char* name) {
+  constexpr unsigned kFirstWithGreenContexts = 12040;
+  void* function = nullptr;
+  const cudaError_t error =
+      cudaGetDriverEntryPointByVersion(name, &function, kFirstWithGreenContexts, cudaEnableDefault);
+  return status_of(error).error == nullptr ? reinterpret_cast<Function*>(function) : nullptr;
+}
+
+// Zero if the stream has no context yet, and so will get the whole device.
+int multiprocessors_of(void* stream) {
+  static const auto context_of = from_driver<decltype(cuStreamGetCtx)>("cuStreamGetCtx");
+  static const auto resource_of = from_driver<decltype(cuCtxGetDevResource)>("cuCtxGetDevResource");
+  CUcontext context = nullptr;
+  CUdevResource resource{};
+  const bool known = resource_of != nullptr && context_of(static_cast<CUstream>(stream), &context) == CUDA_SUCCESS &&
+                     resource_of(context, &resource, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS;
+  return known ? static_cast<int>(resource.sm.smCount) : 0;
+}
+#else
+int multiprocessors_of(void* /*stream*/) { return 0; }
+#endif
+
 }  // namespace
+
+GpuLimits limits_of_stream(GpuLimits device, void* stream) {
+  const int share = multiprocessors_of(stream);
+  if (share == 0 || share >= device.multiprocessors) return device;
+  device.multiprocessors = share;
+  // The multiprocessors of a share are only sure to lie together in pairs.
+  for (int blocks = 1; blocks <= GpuLimits::kMostClusterBlocks; ++blocks) {
+    device.clusters[blocks] =
+        static_cast<std::uint8_t>(blocks > 2 ? 0 : clamp(share / blocks, 0, device.clusters[blocks]));
+  }
+  return device;
+}
 
 Status find_gpu_limits(GpuLimits& limits) {
   int device = 0, major = 0, shared_bytes = 0;

@@ -76,6 +76,12 @@ Result rnn_relu(const at::Tensor& x, at::TensorList params, const OptionalTensor
                 std::int64_t num_layers = 1, bool bidirectional = false, double dropout = 0.0,
                 const OptionalTensor& batch_sizes = {}, std::string_view algorithm = "auto");
 
+Result slstm(const at::Tensor& x, const at::Tensor& W_i, const OptionalTensor& b_i, const at::Tensor& W_f,
+             const OptionalTensor& b_f, const at::Tensor& W_z, const OptionalTensor& b_z, const at::Tensor& W_o,
+             const OptionalTensor& b_o, const at::Tensor& R, const OptionalTensor& h0 = {},
+             const OptionalTensor& lengths = {}, const OptionalTensor& reset = {}, bool reverse = false,
+             std::string_view algorithm = "auto");
+
 // Recurrences alone, on pre-activations [T, B, .] that already include their biases.
 
 Result e61_recurrence(const at::Tensor& gate, const at::Tensor& value, const OptionalTensor& h0 = {},
@@ -99,6 +105,11 @@ Result e63m_recurrence(const at::Tensor& key, const at::Tensor& query, const at:
 Result min_gru_recurrence(const at::Tensor& gate, const at::Tensor& value, const OptionalTensor& h0 = {},
                           const OptionalTensor& lengths = {}, const OptionalTensor& reset = {}, bool reverse = false,
                           bool positive = false, std::string_view algorithm = "auto");
+
+Result slstm_recurrence(const at::Tensor& write, const at::Tensor& forget, const at::Tensor& value,
+                        const at::Tensor& output, const at::Tensor& R, const OptionalTensor& h0 = {},
+                        const OptionalTensor& lengths = {}, const OptionalTensor& reset = {}, bool reverse = false,
+                        std::string_view algorithm = "auto");
 
 Result min_lstm_recurrence(const at::Tensor& forget, const at::Tensor& write, const at::Tensor& value,
                            const OptionalTensor& h0 = {}, const OptionalTensor& lengths = {},

@@ -6,6 +6,7 @@ from elman.nn._gated import E61, E62, E63, E63m, MinGRU, MinLSTM
 from elman.nn._models import LanguageModel, SequenceModel
 from elman.nn._rnn import RNN
 from elman.nn._s5 import S5
+from elman.nn._slstm import SLSTM
 
 __all__ = [
     "E61",
@@ -15,6 +16,7 @@ __all__ = [
     "LSTM",
     "RNN",
     "S5",
+    "SLSTM",
     "E63m",
     "LanguageModel",
     "MinGRU",

@@ -13,7 +13,7 @@ from elman.nn._common import Device, check_count, check_range, full_precision
 class _Gated(Cell):
     """Makes and initialises the parameters that a subclass lists."""
 
-    _names: ClassVar[tuple[str, ...]]  # weights start with W, biases with b
+    _names: ClassVar[tuple[str, ...]]  # the weights of the input start with W, and biases with b
     _recurrent: ClassVar[str | None] = None  # the weight that acts on the state
     _keep_bias: ClassVar[str | None] = None  # of the gate that keeps the state
     _write_bias: ClassVar[str | None] = None  # of the gate that lets the new value in
@@ -29,15 +29,18 @@ class _Gated(Cell):
         self.bias = bias
         self.max_timescale = max_timescale
         for name in self._names:
-            columns = self._output_size() if name == self._recurrent else self.input_size
-            shape = (self._rows(name),) if name.startswith("b") else (self._rows(name), columns)
-            wanted = bias or name.startswith("W")
+            shape = (self._rows(name),) if name.startswith("b") else (self._rows(name), self.input_size)
+            shape = self._recurrent_shape() if name == self._recurrent else shape
+            wanted = bias or not name.startswith("b")
             self.register_parameter(
                 name, nn.Parameter(torch.empty(shape, device=device, dtype=dtype)) if wanted else None
             )
 
     def _rows(self, name: str) -> int:
         return self.hidden_size
+
+    def _recurrent_shape(self) -> tuple[int, int]:
+        return self._rows(str(self._recurrent)), self._output_size()
 
     def _keep_logits(self, count: int) -> Tensor:
         if self.max_timescale is None:
@@ -52,8 +55,9 @@ class _Gated(Cell):
         for name, parameter in self.named_parameters(recurse=False):
             if name == self._recurrent:
                 # QR has no 16-bit kernel.
-                square = torch.empty_like(parameter, dtype=full_precision(parameter.dtype))
-                parameter.copy_(nn.init.orthogonal_(square, gain=0.5))
+                for block in parameter.split(parameter.size(1)):
+                    square = torch.empty_like(block, dtype=full_precision(block.dtype))
+                    block.copy_(nn.init.orthogonal_(square, gain=0.5))
             elif name.startswith("W"):
                 nn.init.xavier_uniform_(parameter)
             elif name == self._keep_bias:

@@ -120,7 +120,7 @@ struct Kernels {
   static bool is_ours(const AtenCall& aten) {
     TORCH_CHECK(aten.states.size() == Cell::kStates, Cell::kName, aten.cell_op ? "_cell" : "",
                 " expects two hidden states");
-    const LayerCall call = describe(aten);
+    const CallSummary call = describe(aten);
     const Route route = choose_route(aten, call, /*whatever_the_speed=*/kClient == Client::kRuntime && !aten.cell_op);
     if (kClient == Client::kProcess) record(call, route);
     return route.ours;

@@ -8,7 +8,7 @@
 #include <sstream>
 #include <vector>
 
-#include "accelerate/layer_call.h"
+#include "accelerate/call_summary.h"
 #include "elman/accelerate.h"
 
 namespace elman {
@@ -16,7 +16,7 @@ namespace elman {
 // Guarded by the mutex of Process.
 struct Acceleration::Request {
   bool stopped = false;
-  std::map<std::pair<ops::LayerCall, ops::Route>, int64_t> counts;
+  std::map<std::pair<ops::CallSummary, ops::Route>, int64_t> counts;
   int64_t unlisted = 0;
 };
 
@@ -38,7 +38,7 @@ Process& process() {
   return *instance;
 }
 
-std::ostream& operator<<(std::ostream& out, const ops::LayerCall& call) {
+std::ostream& operator<<(std::ostream& out, const ops::CallSummary& call) {
   out << call.cell << (call.cell_op ? "_cell" : "") << " T=" << call.steps << " B=" << call.batch
       << " I=" << call.input_size << " H=" << call.hidden_size;
   if (call.proj_size > 0) out << " proj_size=" << call.proj_size;
@@ -84,7 +84,7 @@ std::string Acceleration::report() const {
   return text.str();
 }
 
-void ops::record(const LayerCall& call, const Route& route) {
+void ops::record(const CallSummary& call, const Route& route) {
   const std::pair line(call, route);
   Process& state = process();
   const std::lock_guard lock(state.mutex);

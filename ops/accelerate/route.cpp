@@ -26,7 +26,7 @@ bool any_tensor(const AtenCall& aten, Test test) {
 bool is_on(c10::DispatchKey key) { return c10::impl::tls_is_dispatch_key_included(key); }
 
 // A cell op checks its own shapes, or broadcasts. We take only those that need neither.
-bool has_exact_cell_shapes(const AtenCall& aten, const LayerCall& call) {
+bool has_exact_cell_shapes(const AtenCall& aten, const CallSummary& call) {
   const auto is_state = [&](const Tensor& state) { return state.sizes().equals({call.batch, call.hidden_size}); };
   const auto is_bias = [&](const Tensor& bias) { return bias.sizes().equals({aten.params[0].size(0)}); };
   return aten.x.dim() == 2 && std::ranges::all_of(aten.states, is_state) &&
@@ -35,7 +35,7 @@ bool has_exact_cell_shapes(const AtenCall& aten, const LayerCall& call) {
 }
 
 // Why our kernels cannot take the call, or null.
-const char* obstacle(const AtenCall& aten, const LayerCall& call) {
+const char* obstacle(const AtenCall& aten, const CallSummary& call) {
   if (is_on(c10::DispatchKey::FuncTorchDynamicLayerBackMode)) return "a torch.func transform is active";
   if (is_on(c10::DispatchKey::Tracer)) return "it is being traced";
   if (c10::impl::dispatch_mode_enabled()) return "a dispatch mode is active, as in torch.export";
@@ -57,15 +57,15 @@ const char* obstacle(const AtenCall& aten, const LayerCall& call) {
 
 }  // namespace
 
-LayerCall describe(const AtenCall& aten) {
+CallSummary describe(const AtenCall& aten) {
   const Tensor& x = aten.x;
-  LayerCall call{.cell = aten.cell,
-                 .cell_op = aten.cell_op,
-                 .packed = aten.batch_sizes.defined(),
-                 .bidirectional = aten.bidirectional,
-                 .layers = aten.layers,
-                 .type = x.scalar_type(),
-                 .device = x.device().type()};
+  CallSummary call{.cell = aten.cell,
+                   .cell_op = aten.cell_op,
+                   .packed = aten.batch_sizes.defined(),
+                   .bidirectional = aten.bidirectional,
+                   .layers = aten.layers,
+                   .type = x.scalar_type(),
+                   .device = x.device().type()};
   call.gradients = at::GradMode::is_enabled() && any_tensor(aten, [](const Tensor& t) { return t.requires_grad(); });
   const bool may_autocast = (x.is_cpu() || x.is_cuda()) && x.is_floating_point() && call.type != at::kDouble;
   if (may_autocast && at::autocast::is_autocast_enabled(call.device)) {
@@ -83,7 +83,7 @@ LayerCall describe(const AtenCall& aten) {
   return call;
 }
 
-Route choose_route(const AtenCall& aten, const LayerCall& call, bool whatever_the_speed) {
+Route choose_route(const AtenCall& aten, const CallSummary& call, bool whatever_the_speed) {
   if (const char* reason = obstacle(aten, call)) return {false, reason};
 
   std::string algorithm;

@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "accelerate/layer_call.h"
+#include "accelerate/call_summary.h"
 
 namespace elman::ops {
 
@@ -23,9 +23,9 @@ struct AtenCall {
 };
 
 // Safe for any arguments, wrong ones included.
-LayerCall describe(const AtenCall& aten);
+CallSummary describe(const AtenCall& aten);
 
 // With `whatever_the_speed`, PyTorch keeps only what our kernels cannot compute.
-Route choose_route(const AtenCall& aten, const LayerCall& call, bool whatever_the_speed);
+Route choose_route(const AtenCall& aten, const CallSummary& call, bool whatever_the_speed);
 
 }  // namespace elman::ops

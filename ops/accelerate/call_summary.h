@@ -16,7 +16,7 @@ class Library;
 namespace elman::ops {
 
 // The sizes and options of a call. Calls that agree in all of them share a line of the report.
-struct LayerCall {
+struct CallSummary {
   std::string_view cell;  // "lstm", "gru", "rnn_tanh" or "rnn_relu"
   bool cell_op = false;   // one step, through aten::lstm_cell or a sibling
   bool packed = false;
@@ -27,7 +27,7 @@ struct LayerCall {
   c10::ScalarType type = c10::ScalarType::Float;  // after autocast
   c10::DeviceType device = c10::DeviceType::CPU;
 
-  auto operator<=>(const LayerCall&) const = default;
+  auto operator<=>(const CallSummary&) const = default;
 };
 
 struct Route {
@@ -38,12 +38,12 @@ struct Route {
 };
 
 // Whether PyTorch's own kernels are quicker for a call that we would compute with `algorithm`.
-bool pytorch_is_quicker(const LayerCall& call, std::string_view algorithm);
+bool pytorch_is_quicker(const CallSummary& call, std::string_view algorithm);
 
 // Puts our kernels in the place of PyTorch's, for as long as the result lives.
 std::unique_ptr<torch::Library> replace_aten_kernels();
 
 // Enters a call in the report of each request that lasts.
-void record(const LayerCall& call, const Route& route);
+void record(const CallSummary& call, const Route& route);
 
 }  // namespace elman::ops

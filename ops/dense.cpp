@@ -193,11 +193,10 @@ void run_persistent(const DenseCall& call, DenseSweep& sweep, const kernels::Con
   TORCH_CHECK(type != at::kDouble, "elman::", call.row.name,
               ": algorithm 'persistent' needs float32, float16 or bfloat16 on the GPU, but got float64");
   const auto tiling = kernels::quickest_tiling(sweep.problem(), context.gpu);
-  TORCH_CHECK(
-      tiling, "elman::", call.row.name,
-      ": algorithm 'persistent' keeps the recurrent weight on chip, and this GPU has too little room for hidden "
-      "size ",
-      call.heads * call.units, " in ", c10::getDtypeNames(type).first);
+  TORCH_CHECK(tiling, "elman::", call.row.name,
+              ": algorithm 'persistent' keeps the recurrent weight on chip, and this GPU has too little room for ",
+              call.backward ? "the backward pass of " : "", "hidden size ", call.heads * call.units, " in ",
+              c10::getDtypeNames(type).first);
 
   const Binding binding(call, sweep, {.whole_rows = tiling->exchange != kernels::Exchange::kBlock});
   kernels::DensePersistent job{sweep, *tiling};

@@ -61,7 +61,7 @@ class Family:
 
 
 SCAN = Family("sequential", "parallel", Sizes(T=4100, B=2))
-DENSE = Family("stepwise", "persistent", Sizes(T=40, B=20, H=520))
+DENSE = Family("stepwise", "persistent", Sizes(T=40, B=20, H=504))
 MATRIX_STATE = Family("stepwise", "chunked", Sizes(T=150, H=72))
 
 # On the GPU, "persistent" is several kernels. The default H fits in one block, and this one does not.

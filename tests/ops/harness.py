@@ -289,6 +289,12 @@ def each_case(cells, types=(FP32, BF16), *, devices=("cpu", "cuda"), algorithms=
 each_gpu_case = functools.partial(each_case, devices=["cuda"])
 
 
+def within_limits(case, sizes):
+    """In float32, the backward pass of a wide LSTM or GRU is not persistent. "auto" still takes that forward."""
+    too_wide = case.cell.op in ("lstm", "gru") and case.device == "cuda" and case.dtype == FP32 and sizes.H > 512
+    return replace(case, algorithm="auto") if too_wide else case
+
+
 def skip_unless_weights_fit(case, sizes):
     """Wide persistent layers need as many multiprocessors as an H100 has."""
     width = sizes.H * math.sqrt(classic.OPS.get(case.cell.op, 1))  # of a square matrix as large as the cell's

@@ -21,6 +21,7 @@ from .harness import (
     each_case,
     each_gpu_case,
     skip_unless_weights_fit,
+    within_limits,
 )
 
 pytestmark = pytest.mark.usefixtures("poisoned_memory")
@@ -31,6 +32,7 @@ ONE_OF_EACH_KERNEL = [64, 200, 650]
 
 def check(case, sizes):
     """Training without masks and with them, and inference, which saves nothing for backward."""
+    case = within_limits(case, sizes)
     skip_unless_weights_fit(case, sizes)
     case.check_random(sizes, "plain", device=case.device)
     problem = case.draw(sizes, "state_masks_reverse", device=case.device)
@@ -61,6 +63,12 @@ def test_auto_runs_wider_layers(case, hidden):
     check(case, Sizes(T=5, B=9, H=hidden))
 
 
+@each_gpu_case([LSTM], [FP32], algorithms="fast")
+def test_persistent_says_that_it_cannot_run_a_backward_pass(case):
+    with pytest.raises(RuntimeError, match=r"persistent.*too little room.*backward.*768"):
+        case.run(case.draw(Sizes(T=2, B=2, H=768)))
+
+
 @each_gpu_case(
     [LSTM_BOTH_WAYS, GRU], [BF16], algorithms="fast", batch=[1, 8, 17, 130, 1100], hidden=[64, 128, 256, 392, 512, 768]
 )
@@ -80,6 +88,7 @@ def test_tiles_and_waves_in_float32(case, batch, hidden):
     sizes=[Sizes(T=67, B=B, H=H) for B, H in [(20, 128), (331, 255), (83, 512), (83, 1024)]],
 )
 def test_many_exchanges_are_right_and_repeat(case, sizes):
+    case = within_limits(case, sizes)
     skip_unless_weights_fit(case, sizes)
     problem = case.draw(sizes, "state_masks", device="cuda")
     first = case.run(problem)

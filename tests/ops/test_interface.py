@@ -43,6 +43,12 @@ def test_auto_runs_the_chosen_algorithm(case, sizes):
     assert_identical(case.run(problem), replace(case, algorithm=name).run(problem))
 
 
+@pytest.mark.parametrize("count", [1, 4, 5, 40])
+def test_projection_takes_any_number_of_weights(count, device):
+    x, weights = torch.randn(1, 2, 16, device=device), torch.randn(count, 3, 16, device=device)
+    torch.testing.assert_close(torch.ops.elman._project(x, weights.unbind()), x @ weights.flatten(0, 1).T)
+
+
 def test_chosen_algorithm_refuses_an_unknown_cell():
     with pytest.raises((RuntimeError, ValueError), match=r"cell.*e63.*e99|cell.*e99.*e63"):
         chosen("e99", 4, 2, 8, FP32, "cpu")

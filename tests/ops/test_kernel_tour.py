@@ -21,7 +21,7 @@ from .cells import (
     SCAN,
     Sizes,
 )
-from .harness import ALL_TYPES, BF16, FP16, FP32, FP64, TF32, each_gpu_case, skip_unless_weights_fit
+from .harness import ALL_TYPES, BF16, FP16, FP32, FP64, TF32, each_gpu_case, skip_unless_weights_fit, within_limits
 
 pytestmark = pytest.mark.sanitize
 
@@ -102,6 +102,7 @@ def test_classic_cell(case):
     sizes=[Sizes(T=4, B=9, H=131), Sizes(T=3, B=300, H=256), Sizes(T=4, B=9, H=650)],
 )
 def test_classic_widths(case, sizes):
+    case = within_limits(case, sizes)
     skip_unless_weights_fit(case, sizes)
     case.check(case.draw(sizes, "state_masks"))
 

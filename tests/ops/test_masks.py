@@ -115,7 +115,7 @@ def test_e63_across_blocks_keeps_nan_out(case, direction):
     check_nan_between_resets(case, direction, Sizes(T=80, B=3, H=ACROSS_BLOCKS))
 
 
-@each_gpu_case([LSTM, GRU], algorithms="fast", direction=DIRECTIONS, hidden=[ACROSS_BLOCKS, 520])
+@each_gpu_case([LSTM, GRU], algorithms="fast", direction=DIRECTIONS, hidden=[ACROSS_BLOCKS, 504])
 def test_classic_cell_across_blocks_keeps_nan_out(case, direction, hidden):
     check_nan_padding(case, direction, Sizes(T=19, H=hidden))
     check_nan_between_resets(case, direction, Sizes(T=80, B=3, H=hidden))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from .cells import CELLS, LAYERS, REAL_SCAN, S5_TIMED
-from .harness import assert_close, assert_identical, differentiate, each_gpu_case, map_tensors
+from .cells import CELLS, DENSE, E61, E63, E63M, LAYERS, LSTM_BOTH_WAYS, REAL_SCAN, S5_TIMED, SCAN, Sizes
+from .harness import BF16, assert_close, assert_identical, differentiate, each_gpu_case, map_tensors
 
 each_kernel = each_gpu_case([*LAYERS, S5_TIMED, REAL_SCAN])
 
@@ -64,6 +64,20 @@ def test_graph_replays_on_new_inputs(case):
         overwrite(buffers, problem)
         graph.replay()
         assert_close(result, case.run(problem), case.tolerance)
+
+
+@each_gpu_case([E61, E63, E63M, LSTM_BOTH_WAYS], [BF16], algorithms="auto", multiprocessors=[8, 32])
+def test_auto_works_on_a_share_of_the_gpu(case, multiprocessors):
+    context = torch.cuda.green_contexts.GreenContext.create(multiprocessors, 0)
+    wide = {SCAN: Sizes(T=65536, B=1), DENSE: Sizes(T=9, B=32, H=1536 if case.cell is E63 else 256)}
+    for sizes in (case.cell.family.busy, wide.get(case.cell.family, Sizes())):
+        problem = case.draw(sizes, "state_masks", device="cuda")
+        expected = case.run(problem)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(context.Stream()):
+            result = case.run(problem)
+            torch.cuda.current_stream().synchronize()
+        assert_close(result, expected, case.tolerance)
 
 
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")

@@ -4,9 +4,6 @@
 
 #include "common/cuda/ptx.cuh"
 
-#ifndef SCOPE
-#define SCOPE "cluster"
-#endif
 namespace elman::kernels::ptx {
 
 // The address of the same place in the shared memory of block `rank` of the cluster.
@@ -28,12 +25,18 @@ ELMAN_DEVICE void expect_bytes(uint32_t barrier, int bytes) {
                : "memory");
 }
 
-// Waits for the end of the phase with this parity. What was counted towards it can then be read.
+// Waits for the end of the phase with this parity. What was counted towards it can then be read. A plain acquire also
+// invalidates L1; from CUDA 12.8 on, a fence can be for shared memory alone.
 ELMAN_DEVICE void await_phase(uint32_t barrier, uint32_t parity) {
-  asm volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire." SCOPE
-               ".shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(barrier),
-               "r"(parity)
-               : "memory");
+  asm volatile(
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+      "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}"
+      "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+      "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}"
+#endif
+      ::"r"(barrier), "r"(parity)
+      : "memory");
 }
 
 // Stores to the shared memory of a block of the cluster, and then counts the bytes at an mbarrier of that block.

@@ -82,6 +82,7 @@ class Layer {
     const at::TensorList saved = at::TensorList(results).slice(1 + layout_.states);
     const Tensor projections = saved.empty() ? Sizes{call_}.new_rows(layout_.inputs) : saved[0];
     gemm(projections, x_rows(), input_weights().t(), call_.precision);
+    for (size_t i = 1; i < saved.size(); ++i) zero_padding(saved[i]);
 
     DenseCall dense = describe(results[0], saved);
     dense.inputs = {by_step(projections, layout_.inputs)};
@@ -91,7 +92,9 @@ class Layer {
   }
 
   void backward(at::TensorList saved, const Tensors& incoming, const Tensors& grads, bool consume) const {
-    const auto place_of = [&](const Tensor& z) { return consume ? z : at::empty(z.sizes(), z.options()); };
+    const auto place_of = [&](const Tensor& z) {
+      return consume ? z : zero_padding(at::empty(z.sizes(), z.options()));
+    };
     const Tensor grad_inputs = place_of(saved[0]), grad_apart = layout_.apart > 0 ? place_of(saved[2]) : Tensor();
     const std::array y_sizes{call_.x.size(0), call_.x.size(1), call_.directions * units_};
 
@@ -122,6 +125,12 @@ class Layer {
   }
 
  private:
+  // Of an array between the passes. Not every kernel writes it, and products read it.
+  Tensor zero_padding(const Tensor& rows) const {  // NOLINT(modernize-use-nodiscard): it works in place
+    if (width_ > units_) rows.view({-1, width_}).narrow(1, units_, width_ - units_).zero_();
+    return rows;
+  }
+
   [[nodiscard]] Tensor x_rows() const {
     const Tensor x = call_.batch_first ? call_.x.transpose(0, 1) : call_.x;
     const int64_t missing = padded_features_ - features_;

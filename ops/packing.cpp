@@ -59,7 +59,7 @@ Packing::Packing(std::string_view op, const Tensor& data, const Tensor& batch_si
 
   const auto count_to = [&](int64_t end) { return at::arange(end, firsts.options()); };
   rows_ = firsts.unsqueeze(1).add(count_to(sequences_)).flatten().clamp_max_(total - 1);
-  const Tensor step = at::repeat_interleave(counts, total);
+  const Tensor step = at::repeat_interleave(counts, /*output_size=*/std::optional(total));
   places_ = count_to(total).sub_(firsts.index_select(0, step)).add_(step, sequences_);
 }
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from .cells import CELLS, CLASSIC, CLASSIC_VARIANTS, VARIANTS, Sizes
+from .cells import CELLS, CLASSIC, CLASSIC_VARIANTS, SLSTM_HEADS, VARIANTS, Sizes
 from .harness import (
     FP32,
     FP64,
@@ -17,7 +17,8 @@ from .harness import (
 
 
 def gradcheck(case, mode, fast, check=torch.autograd.gradcheck):
-    problem = case.place(case.draw(Sizes(T=4, B=2, I=2, H=3, N=2), mode))
+    hidden = 8 if case.cell is SLSTM_HEADS else 3
+    problem = case.place(case.draw(Sizes(T=4, B=2, I=2, H=hidden, N=2), mode))
     arguments, leaves = with_leaves(problem)
 
     def function(*tensors):
@@ -45,9 +46,10 @@ def test_gradient_of_each_argument_alone(case):
             assert_close(everything, case.run(problem, wanted=[name]), case.tolerance)
 
 
+@pytest.mark.usefixtures("poisoned_memory")
 @each_case(CELLS)
 def test_backward_twice(case):
-    problem = case.place(case.draw(Sizes(T=70), "state_masks"))
+    problem = case.place(case.draw(Sizes(T=70, H=37), "state_masks"))
     arguments, leaves = with_leaves(problem)
     outputs, incoming = case.op(**arguments), (problem["grad_y"], problem["grad_h_n"])
     first, second = (

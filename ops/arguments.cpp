@@ -99,13 +99,13 @@ c10::SymInt Arguments::rows(const Named& argument, int64_t dimensions) const {
   return argument.tensor.sym_size(0);
 }
 
-Tensor Arguments::lengths_on_device(const Tensor& lengths) const {
-  const Named named{"lengths", lengths};
-  TORCH_CHECK(lengths.dim() == 1 && lengths.sym_size(0) == sequences(), "elman::", op_, ": lengths must have shape [",
-              sequences(), "], but has ", lengths.sym_sizes());
-  expect_type(named, at::kLong);
+Tensor Arguments::lengths_on_device(const Tensor& given) const {
+  TORCH_CHECK(given.dim() == 1 && given.sym_size(0) == sequences(), "elman::", op_, ": lengths must have shape [",
+              sequences(), "], but has ", given.sym_sizes());
+  expect_type({"lengths", given}, {at::kLong, at::kInt, at::kShort, at::kChar, at::kByte});
+  const Tensor lengths = given.to(at::kLong);
   if (!lengths.is_cpu()) {
-    expect_device(named);
+    expect_device({"lengths", lengths});
     return lengths;
   }
 

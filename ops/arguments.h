@@ -44,7 +44,7 @@ class Arguments {
  private:
   void expect_type(const Named& argument, Types types) const;
   void expect_device(const Named& argument) const;
-  [[nodiscard]] Tensor lengths_on_device(const Tensor& lengths) const;
+  [[nodiscard]] Tensor lengths_on_device(const Tensor& given) const;
 
   std::string_view op_;
   Named main_;

@@ -150,7 +150,7 @@ struct FirstDerivative : torch::autograd::Function<FirstDerivative> {
   }
 
   static Tensors backward(AutogradContext* /*context*/, const Tensors& /*grads*/) {
-    TORCH_CHECK(false, "elman: second derivatives (double backward) are not supported; elman.reference has them");
+    TORCH_CHECK(false, "elman: second derivatives (double backward) are not supported", kUseReferenceMode);
   }
 };
 

@@ -53,6 +53,10 @@ bool keeps_its_type(const std::string& name, const at::Tensor& tensor) {
          (tensor.dim() == 1 && tensor.scalar_type() == at::kFloat);
 }
 
+bool is_other_16_bit(const at::Tensor& tensor, at::ScalarType type) {
+  return tensor.scalar_type() == (type == at::kHalf ? at::kBFloat16 : at::kHalf);
+}
+
 template <c10::DeviceType kDevice>
 void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(c10::autocast_dispatch_keyset);
@@ -65,6 +69,8 @@ void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     };
     if (value->isTensor() && casts(value->toTensor())) {
       *value = at::autocast::cached_cast(type, value->toTensor(), kDevice);
+    } else if (value->isTensor() && argument.name().ends_with('0') && is_other_16_bit(value->toTensor(), type)) {
+      *value = value->toTensor().to(at::kFloat);
     } else if (value->isTensorList()) {
       // Not from autocast's cache: between two calls, people change an RNN's weights through `.data`.
       Tensors tensors = value->toTensorVector();

@@ -92,13 +92,14 @@ def test_s5_names_a_wrong_dt():
 
 @pytest.mark.parametrize("name", GATED)
 def test_initial_weights(name):
+    biases = {"b_f": 2} if name == "slstm" else {"b_alpha": 2, "b_k": -2}
     for key, parameter in CELLS[name](40, 60).named_parameters():
         if (name, key) in (("e63", "W_h"), ("e63m", "W_r")):
             assert_same(parameter @ parameter.T, torch.eye(len(parameter)) / 4)
         elif key.startswith("W"):
             assert 0.98 < parameter.abs().max() / math.sqrt(6 / sum(parameter.shape)) <= 1
         else:
-            assert (parameter == {"b_alpha": 2, "b_k": -2}.get(key, 0)).all()
+            assert (parameter == biases.get(key, 0)).all()
 
 
 @pytest.mark.parametrize("name", [*GATED, "lstm", "gru"])
@@ -108,8 +109,13 @@ def test_max_timescale_spreads_the_memory(name):
         if key.startswith("W"):
             torch.nn.init.zeros_(parameter)
     x = torch.zeros(1, 1, 4, dtype=torch.float64)
-    kept = cell(x, torch.ones_like(cell(x)[1]))[1].flatten()
-    kept = kept[5:] if name == "lstm" else kept.reshape(5, -1)[:, 0]
+    state = torch.ones_like(cell(x)[1])
+    if name == "slstm":  # what is kept is its normaliser, exp(m), to which a shut input gate adds nothing
+        torch.nn.init.constant_(cell.b_i, -100)
+        kept = (cell(x, state)[1] - state)[0, 3].exp()
+    else:
+        kept = cell(x, state)[1].flatten()
+        kept = kept[5:] if name == "lstm" else kept.reshape(5, -1)[:, 0]
     assert_same(1 / (1 - kept), torch.tensor([512.0, 128, 32, 8, 2]))
 
 

@@ -13,7 +13,8 @@ from tests.python.helpers import assert_same, compile_once
 
 pytestmark = [QUIET, pytest.mark.filterwarnings("error::torch.jit.TracerWarning")]
 
-SHAPES = [{"steps": 6, "batch": 4}, {"steps": 2, "batch": 9}, {"steps": 33, "batch": 3}]
+# Dynamo takes sizes that are equal in the first call to be one size, so those are unlike any of the layers'.
+SHAPES = [{"steps": 6, "batch": 11}, {"steps": 2, "batch": 9}, {"steps": 33, "batch": 3}]
 
 
 class Encoder(nn.Module):

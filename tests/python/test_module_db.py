@@ -34,7 +34,7 @@ def check(kind, accelerated, device):
         with scope():
             actual = results(ours, *inputs)
             if torch.is_tensor(inputs[0]):  # the reference compares unbatched input with a batch of one
-                assert_same(ours(*inputs), sample.reference_fn(ours, list(ours.parameters()), *inputs))
+                assert_same(ours(*inputs), sample.reference_fn(ours, *inputs))
         assert_same(actual, results(theirs, *inputs))
 
     for error in errors:

@@ -29,6 +29,14 @@ struct DenseStepBase {
   template <int kValues>
   ELMAN_DEVICE void prepare(const Array<V, kValues>& /*z*/) {}
 
+  // Backward gets z and the old states as the inputs' type holds them. If that is too rough, a cell may change them
+  // (but not h) after forward(), and change them back to any that have the same slopes. rounded(x) is x as it would be
+  // held.
+  template <class Z, class States, class Rounded>
+  ELMAN_DEVICE void save(Z& /*z*/, States& /*old*/, const Rounded& /*rounded*/) const {}
+  template <class Z, class States>
+  ELMAN_DEVICE void restore(Z& /*z*/, States& /*old*/) const {}
+
   // y as a function of the new h, and the gradient of h that comes through it.
   [[nodiscard]] ELMAN_DEVICE V output(V h) const { return h; }
   [[nodiscard]] ELMAN_DEVICE V through_output(V /*h*/, V grad_y) const { return grad_y; }

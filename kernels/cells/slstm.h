@@ -22,7 +22,8 @@ class Slstm : public DenseStepBase<V> {
   ELMAN_DEVICE Array<V, 4> forward(const Array<V, 4>& z, const Array<V, 4>& old) {
     const V log_kept = if_zero(old[2], kLogZero, old[3] - log_add_exp(V(0), -z[1]));  // log(f N)
     const Gate<V> o = sigmoid_gate(z[3]);
-    share_ = sigmoid_gate(log_kept - z[0]);
+    share_logit_ = log_kept - z[0];
+    share_ = sigmoid_gate(share_logit_);
     const V value = tanh(z[2]), c = share_.apply(old[1], share_.leak * value);
     c_by_log_kept_ = share_.slope() * (old[1] - value);
     log_kept_by_z1_ = sigmoid_gate(z[1]).leak;
@@ -39,11 +40,32 @@ class Slstm : public DenseStepBase<V> {
             {V(0), share_.apply(grad_c, 0), V(0), grad_log_kept}};
   }
 
+  // The slopes are exponentials of two logits, which 16 bits hold too roughly when the memory is long. The places of n
+  // and m take what rounding leaves of them.
+  template <class Rounded>
+  ELMAN_DEVICE void save(Array<V, 4>& z, Array<V, 4>& old, const Rounded& rounded) const {
+    z[0] = bounded(share_logit_), z[1] = bounded(z[1]);
+    old[2] = z[0] - rounded(z[0]), old[3] = z[1] - rounded(z[1]);
+  }
+
+  // As a step from N = 1.
+  ELMAN_DEVICE void restore(Array<V, 4>& z, Array<V, 4>& old) const {
+    z[1] = z[1] + old[3];
+    z[0] = -log_add_exp(V(0), -z[1]) - (z[0] + old[2]);
+    old[2] = 1, old[3] = 0;
+  }
+
  private:
+  // A gate is wide open or shut long before this.
+  ELMAN_DEVICE static V bounded(V logit) {
+    constexpr float kBound = 1000;
+    return if_below(logit, -kBound, V(-kBound), if_below(-logit, -kBound, V(kBound), logit));
+  }
+
   static constexpr auto kLogZero = -std::numeric_limits<typename V::Real>::infinity();
 
   Gate<V> share_{};  // of the past in the new N, and of this step
-  V c_by_log_kept_{}, log_kept_by_z1_{}, c_by_z2_{}, h_by_c_{}, h_by_z3_{};
+  V share_logit_{}, c_by_log_kept_{}, log_kept_by_z1_{}, c_by_z2_{}, h_by_c_{}, h_by_z3_{};
 };
 
 }  // namespace ELMAN_TARGET

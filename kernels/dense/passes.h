@@ -205,10 +205,13 @@ class ForwardPass : public PassBase<Cell, T, V, false> {
   ELMAN_DEVICE Array<V, kStores> finish() const {
     Array<V, kStores> stored;
     stored[0] = mask_.idle() ? V(0) : cell_.output(h_);
+    Array<V, kValues> z = z_;
+    Array<V, kStates> old = old_;
+    cell_.save(z, old, [](V value) { return widen<V>(narrow<T>(value)); });
     ELMAN_UNROLL_EVERYWHERE
-    for (int i = kUnsaved; i < kValues; ++i) stored[1 + i - kUnsaved] = z_[i];
+    for (int i = kUnsaved; i < kValues; ++i) stored[1 + i - kUnsaved] = z[i];
     ELMAN_UNROLL_EVERYWHERE
-    for (int i = 0; i < kStates; ++i) stored[kStores - kStates + i] = i == 0 && mask_.idle() ? V(0) : old_[i];
+    for (int i = 0; i < kStates; ++i) stored[kStores - kStates + i] = i == 0 && mask_.idle() ? V(0) : old[i];
     return stored;
   }
 
@@ -263,6 +266,7 @@ class BackwardPass : public PassBase<Cell, T, V, true> {
     for (int i = 0; i < kValues; ++i) z[i] = i < kUnsaved ? loaded[i] + biases_[i] : loaded[i];
     ELMAN_UNROLL_EVERYWHERE
     for (int i = kFirstRead; i < kStates; ++i) old[i] = loaded[kValues + i - kFirstRead];
+    cell_.restore(z, old);
     cell_.prepare(z);
     from_y_ = cell_.through_output(cell_.forward(z, old)[0], loaded[kLoads - 1]);
   }

@@ -95,6 +95,8 @@ struct Arrays {
     for (int64_t i = 0; i < layout.stores(sizes.backward) * array; ++i) {
       const bool idle = masked && i / row / sequences % steps >= length[i / row % sequences];
       if (i % pitch >= units || (idle && i < saved)) values[i] = static_cast<T>(0.0F);
+      // The sLSTM saves -1000 for a shut gate, which would drown every other value in the norm.
+      if (i < saved && static_cast<float>(values[i]) < -100) values[i] = static_cast<T>(0.0F);
     }
   }
 

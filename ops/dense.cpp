@@ -1,5 +1,6 @@
 #include "dense.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
@@ -172,18 +173,18 @@ void run_stepwise(const DenseCall& call, const DenseSweep& sweep, const kernels:
     return GroupedView{{tensor.mutable_data_ptr(), units, tensor.stride(1), 1}, tensor.stride(0)};
   };
 
-  Tensors matrices;  // [heads, message, products] for each direction
+  Tensors by_direction;
   for (const DenseCall::Direction& direction : call.directions) {
     // The CPU multiplies in the state's type, so the matrix is widened once.
     const Tensor weight = call.y.is_cuda() ? direction.weight : direction.weight.to(wide.dtype());
-    const Tensor by_head = weight.unflatten(0, {layout.products, call.heads, units}).transpose(0, 1).flatten(1, 2);
-    matrices.push_back(call.backward ? by_head : by_head.mT());
+    by_direction.push_back(weight.unflatten(0, {layout.products, call.heads, units}).transpose(0, 1).flatten(1, 2));
   }
-  const Tensors messages = message.split(call.heads), results = products.split(call.heads);
+  const Tensor weights = by_direction.size() > 1 ? at::cat(by_direction) : by_direction[0];
+  const Tensor matrices = call.backward ? weights : weights.mT();  // [groups, message, products]
+
   kernels::DenseRound job{sweep, 0, by_part(products), by_part(message)};
   for (; job.round <= sweep.walk.steps; ++job.round) {
-    for (size_t i = 0; job.round > 0 && i < matrices.size(); ++i)
-      gemm(results[i], messages[i], matrices[i], call.precision);
+    if (job.round > 0) gemm(products, message, matrices, call.precision);
     submit(job, context);
   }
 }

@@ -34,10 +34,13 @@ class Strip {
   // It refers to the view, which must outlive it. `offset` moves the whole view by that many values.
   ELMAN_DEVICE Strip(const View& view, int64_t sequence, Channels channels, int64_t offset = 0)
       : view_(view),
-        first_(view.at<S>(0, sequence, channels.first) + offset),
+        first_(
+            (channels.whole ? view.at<S>(0, sequence, 0) + channels.first : view.at<S>(0, sequence, channels.first)) +
+            offset),
         count_(channels.count),
-        whole_(kWidth > 1 && count_ == kWidth && view.channel_stride == 1 &&
-               can_move_whole<kWidth>(first_, view.step_stride)) {}
+        promised_(channels.whole),
+        whole_(promised_ || (kWidth > 1 && count_ == kWidth && view.channel_stride == 1 &&
+                             can_move_whole<kWidth>(first_, view.step_stride))) {}
 
   ELMAN_DEVICE V operator[](int64_t step) const {
     const S* from = first_ + step * view_.step_stride;
@@ -50,6 +53,11 @@ class Strip {
 
   ELMAN_DEVICE void store(int64_t step, const V& pack) const {
     S* to = first_ + step * view_.step_stride;
+#ifdef __CUDACC__
+    if constexpr (kWidth == 4 && sizeof(S) <= 4) {
+      if (promised_) return write_vector(to, narrow<S>(pack));
+    }
+#endif
     if (whole_) {
       write_whole(to, narrow<S>(pack));
     } else {
@@ -63,7 +71,7 @@ class Strip {
   const View& view_;
   S* first_;
   int count_;
-  bool whole_;
+  bool promised_, whole_;
 };
 
 template <class T, class V>

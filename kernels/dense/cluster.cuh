@@ -15,7 +15,7 @@ class ClusterBlock {
   using T = typename Pass::Stored;
   static constexpr ClusterShape kShape = kClusterShape<Pass, kWarps>;
   static constexpr int kConsumers = kWarps * kWarpSize, kStages = kShape.stages();
-  static constexpr bool kSpecialized = kConsumers < kBlockThreads;
+  static constexpr bool kSpecialized = kConsumers < kBlockThreads, kRotates = kShape.rotates();
   using Stager = Staging<Pass, kShape.units(), kSpecialized ? kBlockThreads - kConsumers : kBlockThreads, kStages>;
   using Policy = std::conditional_t<kShape.scatters(), ReduceScatter<Pass, kWarps>, AllGather<Pass, kWarps>>;
 
@@ -33,11 +33,11 @@ class ClusterBlock {
         rank_(static_cast<int>(blockIdx.x) % job.tiling.blocks),
         tiles_(job, static_cast<int>(blockIdx.y), rank_,
                int64_t{blockIdx.x / job.tiling.blocks} * job.tiling.tiles_at_once),
-        count_(tiles_.tiles_with(0)),
+        count_(kRotates ? tiles_.tiles_with(0) : 1),
         staging_(job, scratch, io, tiles_, cluster_pair(), shared_.staging),
         inbox_(job.tiling, shared_.barriers, buffers(), Policy::expected_bytes(job, rank_)) {}
 
-  ELMAN_DEVICE void run() const {
+  ELMAN_DEVICE void run() {
     Stager::clear(shared_.staging);
     ptx::sync_cluster();
     if (kSpecialized && threadIdx.x >= kConsumers) {
@@ -45,28 +45,29 @@ class ClusterBlock {
     } else {
       consume();
     }
-    ptx::sync_cluster();  // no block may end while another can still write to it
+    ptx::sync_cluster();  // nor while its own are on their way to another
   }
 
  private:
   [[nodiscard]] ELMAN_DEVICE char* buffers() const { return reinterpret_cast<char*>(&shared_ + 1); }
 
   // Fills the pipeline, and returns the turn to request next.
-  [[nodiscard]] ELMAN_DEVICE Turn start_loads() const {
+  [[nodiscard]] ELMAN_DEVICE Turn start_loads() {
     const Turn requested = staging_.template fill<kStages>(count_);
     Stager::template await_loads<kStages - 1>();
     return requested;
   }
 
   // After a turn's barrier, nobody reads its stage any more.
-  ELMAN_DEVICE void move_data(Turn turn, Turn& requested) const {
+  ELMAN_DEVICE void move_data(Turn turn, Turn& requested) {
+    if (turn.round > 0 && threadIdx.x == kBlockThreads - 1) inbox_.expect_again(turn);
     staging_.store(turn);
     requested.number = turn.number + kStages;  // as it is already, but now it needs no register
     staging_.request(requested);
     requested = requested.next(count_);
   }
 
-  ELMAN_DEVICE void produce() const {
+  ELMAN_DEVICE void produce() {
     Turn requested = start_loads();
     ptx::sync_block();
     ELMAN_KEEP_LOOP
@@ -77,7 +78,7 @@ class ClusterBlock {
     }
   }
 
-  ELMAN_DEVICE void consume() const {
+  ELMAN_DEVICE void consume() {
     const DenseSweep& sweep = job_.sweep;
     const Pair pair = cluster_pair();
     Turn requested = kSpecialized ? Turn{} : start_loads();
@@ -89,7 +90,7 @@ class ClusterBlock {
     ELMAN_KEEP_LOOP
     for (int tile = 0; tile < count_; ++tile) {
       pass.start(0, tiles_.sequence(tile, pair.sequence), pair.channels(sweep, tiles_, tile));
-      waiting[tile].keep(pass);
+      if constexpr (kRotates) waiting[tile].keep(pass);
     }
     const Policy policy(job_, rank_);
     const typename Policy::Matrix matrix(job_, tiles_.group.index * job_.tiling.blocks + rank_, job_.tiling.fragments,
@@ -98,14 +99,13 @@ class ClusterBlock {
 
     ELMAN_KEEP_LOOP
     for (Turn turn; turn.round <= sweep.steps(); turn = turn.next(count_)) {
-      waiting[turn.tile].resume(pass);
+      if constexpr (kRotates) waiting[turn.tile].resume(pass);
       staging_.prepare(turn, pass);
-      const bool receives = turn.round > 0, sends = turn.round < sweep.steps();
-      const auto message =
-          pass.advance(receives ? policy.receive(inbox_.await(turn), matrix) : typename Pass::Products{});
-      if constexpr (!kShape.scatters()) {
-        if (sends) policy.send(turn, inbox_, message[0]);
-      }
+      auto products = policy.receive(turn, inbox_, matrix);
+      // Zeros times an infinite weight are not zeros. Forward, nothing uses the products of round 0.
+      if (Pass::kBackward && !kShape.scatters() && turn.round == 0) products = {};
+      const auto message = pass.advance(products);
+      if constexpr (!kShape.scatters()) policy.send(turn, inbox_, message[0]);
 
       auto stored = pass.finish();
       if constexpr (kShape.scatters()) {
@@ -116,17 +116,16 @@ class ClusterBlock {
       if constexpr (!kSpecialized) Stager::template await_loads<kStages - 2>();
       ptx::sync_block();
 
-      if constexpr (kShape.scatters()) {
-        if (sends) policy.send(turn, inbox_, matrix, staging_.results(turn));
-      }
-      waiting[turn.tile].keep(pass);
-      if (receives && threadIdx.x == 0) inbox_.expect_again(turn);
+      if constexpr (kShape.scatters()) policy.send(turn, inbox_, matrix, staging_.results(turn));
+      if constexpr (kRotates) waiting[turn.tile].keep(pass);
       if constexpr (!kSpecialized) move_data(turn, requested);
     }
 
     ELMAN_KEEP_LOOP
     for (int tile = 0; tile < count_; ++tile) {
-      waiting[tile].resume(pass);
+      static_cast<void>(
+          inbox_.await({tile, sweep.steps() + 1}));  // no block may end while bytes are on their way to it
+      if constexpr (kRotates) waiting[tile].resume(pass);
       pass.suspend(tiles_.sequence(tile, pair.sequence), pair.channels(sweep, tiles_, tile));
     }
   }

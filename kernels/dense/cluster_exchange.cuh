@@ -62,7 +62,8 @@ class Inbox {
     return buffers_ + buffer_bytes_ * (2 * tile + (round & 1));
   }
 
-  // Waits for what was sent in the round before the turn's, and returns its buffer.
+  // Waits for what was sent in the round before the turn's, and returns its buffer. In round 0, the parity is that of
+  // the phase before the first, which counts as ended, and the buffer is zero.
   [[nodiscard]] ELMAN_DEVICE std::uint32_t await(Turn turn) const {
     ptx::await_phase(barrier(turn.tile, turn.round - 1), (turn.round - 1) >> 1 & 1);
     return buffer(turn.tile, turn.round - 1);
@@ -118,20 +119,25 @@ class AllGather {
     send_at_ = ptx::opaque(byte / 16 * 16 * kMmaSequences + cluster_pair().sequence * 16);
   }
 
-  [[nodiscard]] ELMAN_DEVICE typename Pass::Products receive(std::uint32_t buffer, const Matrix& matrix) const {
-    constexpr int kRegisterBatches = kShape.register_fragments() / kFragments;
-    const std::uint32_t rows = buffer + lane_index() * 16;
+  // Each number of batches has its own straight code, which is chosen before the wait.
+  template <int kBatches = 1>
+  [[nodiscard]] ELMAN_DEVICE typename Pass::Products receive(Turn turn, const Inbox& inbox,
+                                                             const Matrix& matrix) const {
+    constexpr bool kAllRegisters = kBatches == kShape.register_fragments() / kFragments;
+    if constexpr (!kAllRegisters) {
+      if (batches_ != kBatches) return receive<kBatches + 1>(turn, inbox, matrix);
+    }
+    const std::uint32_t rows = inbox.await(turn) + lane_index() * 16;
     Sums sums{};
     Batch batch = load(rows, 0);
     ELMAN_UNROLL
-    for (int i = 0; i < kRegisterBatches; ++i) {
-      const Batch next = load(rows, i + 1);
+    for (int i = 0; i < kBatches; ++i) {
+      const Batch next = kAllRegisters || i + 1 < kBatches ? load(rows, i + 1) : batch;
       multiply(sums, batch, [&](int fragment) { return matrix[i * kFragments + fragment]; });
       batch = next;
-      if (i + 1 == batches_) break;
     }
     ELMAN_KEEP_LOOP
-    for (int i = kRegisterBatches; i < batches_; ++i) {
+    for (int i = kBatches; kAllRegisters && i < batches_; ++i) {
       multiply(sums, batch, [&](int fragment) { return matrix.in_shared(i * kFragments + fragment); });
       batch = load(rows, i + 1);
     }
@@ -249,9 +255,10 @@ class ReduceScatter {
         send_at_(ptx::opaque(rank * kBlockBytes + warp_index() % kBlockBands * kBandBytes + lane_index() * 16)) {}
 
   // Adds the partial sums in a fixed order.
-  [[nodiscard]] ELMAN_DEVICE typename Pass::Products receive(std::uint32_t buffer, const Matrix& /*matrix*/) const {
+  [[nodiscard]] ELMAN_DEVICE typename Pass::Products receive(Turn turn, const Inbox& inbox,
+                                                             const Matrix& /*matrix*/) const {
     const Pair pair = cluster_pair();
-    const std::uint32_t mine = buffer + (pair.unit / 2 * kMmaSequences + pair.sequence) * 8;
+    const std::uint32_t mine = inbox.await(turn) + (pair.unit / 2 * kMmaSequences + pair.sequence) * 8;
     V total = 0;
     ELMAN_UNROLL
     for (int first = 0; first < GpuLimits::kMostClusterBlocks; first += 8) {

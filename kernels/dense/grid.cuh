@@ -32,6 +32,9 @@ class GridBlock {
   using V = typename Pass::V;
   static constexpr int kSlices = kGridShape<Pass, kIndex>.slices, kBands = kGridShape<Pass, kIndex>.bands;
   static constexpr int kStages = kGridShape<Pass, kIndex>.stages(), kAhead = kStages - (kStages > 4 ? 2 : 1);
+  static constexpr int kAllBands = Pass::kRows * kBands;
+  using Peeked = typename Mailbox<T, kSlices>::Peeked;
+  using WarpSums = Array<float4, kAllBands>;
   using Sums = PartialSums<Pass::kRows, kBands>;
   using Stager = Staging<Pass, kBands * kMmaRows, kBlockThreads, kStages>;
 
@@ -61,7 +64,7 @@ class GridBlock {
         staging_(job, scratch, io, tiles_, pair(), shared.staging) {}
 
   // Takes one tile through all rounds, as quickly as its messages travel.
-  ELMAN_DEVICE void run_alone(const Matrix& matrix) const {
+  ELMAN_DEVICE void run_alone(const Matrix& matrix) {
     // A look that comes too early costs a second one, and the longer the message, the later it is whole.
     const int pause = min(5 * kSlices * job_.tiling.tile_sequences, 150);
     const int rounds = job_.sweep.steps() + 1;
@@ -76,10 +79,10 @@ class GridBlock {
       if (computes()) staging_.prepare(turn, pass);
       Stager::template await_loads<kAhead - 1>();
       if (kSlices > 1 && pause >= 40) spin(pause);
-      multiply(turn, matrix, [&] { return mailbox_.peek(turn); });
+      put(turn, round > 0 ? multiply(turn, matrix, mailbox_.peek(turn)) : WarpSums{});
       __syncthreads();
       if (computes()) advance(turn, pass);
-      staging_.store(Turn::alone(round - 1));
+      if (round > 0) staging_.store(Turn::alone(round - 1));
     }
     __syncthreads();
     staging_.store(Turn::alone(rounds - 1));
@@ -87,7 +90,7 @@ class GridBlock {
   }
 
   // Takes several tiles through all rounds. Each one's message is fetched while the one before it is computed.
-  ELMAN_DEVICE void run_in_rotation(const Matrix& matrix) const {
+  ELMAN_DEVICE void run_in_rotation(const Matrix& matrix) {
     const int rounds = job_.sweep.steps() + 1, tiles = job_.tiling.tiles_at_once;
     Pass pass = new_pass<Pass>(job_, scratch_, tiles_, computes() ? pair() : Pair{});
     ELMAN_KEEP_LOOP
@@ -95,28 +98,37 @@ class GridBlock {
       pass.start(0, sequence(tile), channels(tile));
       shared_.waiting[tile].keep(pass);
     }
-    Turn last = Turn::alone(-1), requested = start_loads(tiles);
-    typename Mailbox<T, kSlices>::Peeked peeked{};
-
-    ELMAN_KEEP_LOOP
-    for (Turn turn; rounds > turn.round; turn = turn.next(tiles)) {
-      multiply(turn, matrix, [&] { return peeked; });
-      peeked = mailbox_.peek(turn.next(tiles));
-
+    Turn last{.tile = 1, .round = -1};  // has nothing to store, and does not start a round
+    Turn requested = start_loads(tiles);
+    Peeked peeked{};
+    // Backward has more to load, which would hold up the message.
+    constexpr bool kRequestsLast = Pass::kBackward;
+    const auto request = [&](Turn turn) {
       requested.number = turn.number + kAhead;  // as it is already, but now it needs no register
       staging_.request(requested);
       requested = requested.next(tiles);
+    };
+
+    ELMAN_KEEP_LOOP
+    for (Turn turn; rounds > turn.round; turn = turn.next(tiles)) {
+      // With no branch between them, the next loads start as soon as the MMAs have read their registers.
+      const WarpSums sums = multiply(turn, matrix, peeked);
+      peeked = mailbox_.peek(turn.next(tiles));
+      put(turn, turn.round > 0 ? sums : WarpSums{});
+      if constexpr (!kRequestsLast) request(turn);
+
       if (computes()) {
         shared_.waiting[turn.tile].resume(pass);
         staging_.prepare(turn, pass);
       }
-      Stager::template await_loads<kAhead - 1>();
+      Stager::template await_loads<kAhead - (kRequestsLast ? 2 : 1)>();
       __syncthreads();
       if (computes()) {
         advance(turn, pass);
         shared_.waiting[turn.tile].keep(pass);
       }
       staging_.store(last);
+      if constexpr (kRequestsLast) request(turn);
       last = turn;
     }
     __syncthreads();
@@ -139,7 +151,7 @@ class GridBlock {
   }
 
   // Fills the pipeline, and returns the turn to request next.
-  ELMAN_DEVICE Turn start_loads(int tiles) const {
+  ELMAN_DEVICE Turn start_loads(int tiles) {
     Stager::clear(shared_.staging);
     __syncthreads();
     const Turn requested = staging_.template fill<kAhead>(tiles);
@@ -148,18 +160,13 @@ class GridBlock {
     return requested;
   }
 
-  // first_look() gives what Mailbox::peek() gave.
-  template <class Look>
-  ELMAN_DEVICE void multiply(Turn turn, const Matrix& matrix, const Look& first_look) const {
-    constexpr int kAllBands = Pass::kRows * kBands;
-    Array<float4, kAllBands> sums{};
-    if (turn.round > 0) {
-      const auto message = mailbox_.receive(turn, first_look());
-      sums = sizeof(T) == 2 || job_.sweep.tf32 ? multiply_slices<T, kAllBands, false>(matrix, message)
-                                               : multiply_slices<T, kAllBands, sizeof(T) == 4>(matrix, message);
-    }
-    shared_.sums[turn.number % 2].put(put_at_, sums);
+  [[nodiscard]] ELMAN_DEVICE WarpSums multiply(Turn turn, const Matrix& matrix, const Peeked& peeked) const {
+    const auto message = mailbox_.receive(turn, peeked);
+    return sizeof(T) == 2 || job_.sweep.tf32 ? multiply_slices<T, kAllBands, false>(matrix, message)
+                                             : multiply_slices<T, kAllBands, sizeof(T) == 4>(matrix, message);
   }
+
+  ELMAN_DEVICE void put(Turn turn, const WarpSums& sums) const { shared_.sums[turn.number % 2].put(put_at_, sums); }
 
   ELMAN_DEVICE void advance(Turn turn, Pass& pass) const {
     const auto message = pass.advance(shared_.sums[turn.number % 2].template totals<V>(total_at_));
@@ -189,7 +196,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
                                       reinterpret_cast<uint4*>(&shared + 1));
   const int at_once = job.tiling.tiles_at_once;
   for (int64_t first = blockIdx.y * at_once; first < job.tiling.tiles; first += gridDim.y * at_once) {
-    const Block block(job, scratch, io, first, shared);
+    Block block(job, scratch, io, first, shared);
     if constexpr (Block::kRotates) {
       block.run_in_rotation(matrix);
     } else {

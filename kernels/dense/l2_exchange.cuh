@@ -73,7 +73,7 @@ class Mailbox {
     return slices;
   }
 
-  // Completes what peek() gave.
+  // Completes what peek() gave. Round 0 has no message, and gets any values.
   [[nodiscard]] ELMAN_DEVICE Array<uint4, kSlices> receive(Turn turn, const Peeked& peeked) const {
     const uint2* from = ptx::opaque(from_ + slot(turn.tile, turn.round - 1));
     const std::uint32_t wanted = tag(turn.round - 1);
@@ -89,7 +89,7 @@ class Mailbox {
         stale[i] = ptx::or_xor(slices[i].x ^ wanted, slices[i].z, wanted);
         any |= stale[i];
       }
-      if ((ptx::opaque(any) & 1) == 0) break;
+      if ((ptx::opaque(any) & (turn.round > 0 ? 1 : 0)) == 0) break;
       ELMAN_UNROLL
       for (int i = 0; i < kSlices; ++i) {
         if ((stale[i] & 1) != 0) slices[i] = bits_as<uint4>(ptx::load_relaxed(from + i * kSliceWords));

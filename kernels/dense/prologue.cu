@@ -62,11 +62,15 @@ ELMAN_DEVICE void write_bias(const Prologue& prologue, int64_t index) {
 ELMAN_DEVICE void write_mask(const Prologue& prologue, int64_t index) {
   const DenseSweep& sweep = prologue.job.sweep;
   const DenseTiling& tiling = prologue.job.tiling;
-  const int64_t tile_of_all = index / kMmaSequences / (sweep.steps() + 1);
-  if (tile_of_all >= sweep.directions * tiling.tiles) return;
-  const int direction = tile_of_all >= tiling.tiles ? 1 : 0, place = static_cast<int>(index % kMmaSequences);
-  const int round = static_cast<int>(index / kMmaSequences - tile_of_all * (sweep.steps() + 1));
-  const int64_t sequence = (tile_of_all - direction * tiling.tiles) * tiling.tile_sequences + place;
+  const int64_t rounds = sweep.steps() + 1, all_turns = tiling.tiles * rounds;
+  if (index / kMmaSequences >= sweep.directions * all_turns) return;
+  const int direction = index / kMmaSequences >= all_turns ? 1 : 0, place = static_cast<int>(index % kMmaSequences);
+  const int64_t of_direction = index / kMmaSequences - direction * all_turns;
+  const int64_t first_tile = of_direction / (tiling.tiles_at_once * rounds) * tiling.tiles_at_once;
+  const int64_t turn = of_direction - first_tile * rounds;
+  const int64_t tiles = clamp(tiling.tiles - first_tile, 1, tiling.tiles_at_once);
+  const int round = static_cast<int>(turn / tiles);
+  const int64_t sequence = (first_tile + turn - round * tiles) * tiling.tile_sequences + place;
   const bool exists = place < tiling.tile_sequences && sequence < sweep.walk.sequences;
   reinterpret_cast<RoundMask*>(static_cast<char*>(prologue.job.scratch) + prologue.scratch.masks)[index] =
       exists ? RoundMask(sweep, Group(sweep, direction * sweep.heads), round, sequence) : RoundMask();

@@ -1,13 +1,17 @@
 // One round of a dense cell, for the stepwise algorithm.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "common/for_each.h"
 #include "dense/passes.h"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-template <class Pass>
+// kWhole makes the promise of Channels::whole. The GPU then has all loads in flight at once, with no test between them.
+template <class Pass, bool kWhole>
 struct RoundTask {
   using T = typename Pass::Stored;
   using V = typename Pass::V;
@@ -18,6 +22,7 @@ struct RoundTask {
 
   // The grid's rows are the sequences, several of which share a block in a narrow layer.
   ELMAN_DEVICE void operator()(int64_t sequence, int64_t group_index, Channels channels) const {
+    channels.whole = kWhole;
     const DenseSweep& sweep = job.sweep;
     const Group group(sweep, static_cast<int>(group_index));
     const View products_view = job.products.of<Wide<T>>(group.index), message_view = job.message.of<T>(group.index);
@@ -38,14 +43,44 @@ struct RoundTask {
   }
 };
 
+// Whether every row that the round touches is made of aligned pieces of 16 bytes.
+inline bool is_in_pieces(const DenseRound& job) {
+  const DenseSweep& sweep = job.sweep;
+  const int stored = size_of(sweep.dtype), wide = std::max(stored, 4);
+  bool all = true;
+  const auto check = [&](std::span<const GroupedView> arrays, int bytes) {
+    for (const auto& [view, group_stride] : arrays)
+      all = all && (!view || (view.in_pieces(bytes, sweep.units) && group_stride * bytes % 16 == 0));
+  };
+  for (const auto* arrays : {&sweep.inputs, &sweep.z, &sweep.grad_z}) check(*arrays, stored);
+  for (const auto* arrays : {&sweep.carry_in, &sweep.carry_out}) check(*arrays, wide);
+  check(sweep.old, stored);
+  check({{sweep.y, job.message}}, stored);
+  check({{sweep.grad_sums, job.products}}, wide);
+  for (const DenseParameters& parameters : sweep.parameters) {
+    for (const auto* biases : {&parameters.input_biases, &parameters.product_biases}) {
+      for (const Bias& bias : *biases) check({{GroupedView{bias.values}}}, bias.wide ? wide : stored);
+    }
+  }
+  return all;
+}
+
+template <template <class> class Cell, class T, bool kWhole>
+Status run_round(const DenseRound& job, const Context& context) {
+  const DenseSweep& sweep = job.sweep;
+  return visit_pass<Cell, T, PackOf<T, kWhole ? 4 : 2>>(sweep, [&]<class Pass>(std::type_identity<Pass>) {
+    return for_each_pack(context, {sweep.walk.sequences, sweep.groups(), sweep.units},
+                         RoundTask<Pass, kWhole>{job, Pass::streams(sweep)});
+  });
+}
+
 template <template <class> class Cell>
 Status run_dense(const DenseRound& job, const Context& context) {
-  const DenseSweep& sweep = job.sweep;
-  return visit_real(sweep.dtype, [&]<class T>(T) {
-    return visit_pass<Cell, T, PackOf<T, 2>>(sweep, [&]<class Pass>(std::type_identity<Pass>) {
-      return for_each_pack(context, {sweep.walk.sequences, sweep.groups(), sweep.units},
-                           RoundTask<Pass>{job, Pass::streams(sweep)});
-    });
+  return visit_real(job.sweep.dtype, [&]<class T>(T) {
+    if constexpr (kTarget == Target::kCuda && sizeof(T) <= 4) {
+      if (is_in_pieces(job)) return run_round<Cell, T, true>(job, context);
+    }
+    return run_round<Cell, T, false>(job, context);
   });
 }
 

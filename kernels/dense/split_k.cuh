@@ -42,7 +42,7 @@ ELMAN_DEVICE Array<float4, kBands> multiply_slices(const Matrix& matrix, const A
   // Without afresh(), the weights would be split once, into twice the registers.
   const std::uint32_t mask = kSplits ? ptx::afresh(0xFFFFE000) : 0;
   // The small terms of split products; or, where bands are few, more chains of MMAs to keep a tensor core busy.
-  constexpr int kWays = kSplits ? 3 : (kBands == 1 && kSlices > 2 ? 2 : 1);
+  constexpr int kWays = kSplits ? (kBands < 4 ? 3 : 2) : (kBands == 1 && kSlices > 2 ? 2 : 1);
   Array<float4, kBands> sums[kWays] = {};
   ELMAN_UNROLL
   for (int step = 0; step < 2 * kSlices; ++step) {
@@ -55,7 +55,7 @@ ELMAN_DEVICE Array<float4, kBands> multiply_slices(const Matrix& matrix, const A
         const Split x(a.x, mask), y(a.y, mask), z(a.z, mask), w(a.w, mask), first(b.x, mask), second(b.y, mask);
         ptx::mma<T>(sums[0][band], {x.high, y.high, z.high, w.high}, {first.high, second.high});
         ptx::mma<T>(sums[1][band], {x.high, y.high, z.high, w.high}, {first.low, second.low});
-        ptx::mma<T>(sums[2][band], {x.low, y.low, z.low, w.low}, {first.high, second.high});
+        ptx::mma<T>(sums[kWays - 1][band], {x.low, y.low, z.low, w.low}, {first.high, second.high});
       } else {
         ptx::mma<T>(sums[step % kWays][band], a, b);
       }

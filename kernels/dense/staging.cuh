@@ -86,8 +86,8 @@ struct WaitingTile {
   }
 };
 
-// The last kProducers threads of the block move the data, and call request() and store(). A turn has one barrier:
-// await_loads() and finish() come before it, and store() after it.
+// The last kProducers threads of the block move the data, and call request() and store() for every turn, in order. A
+// turn has one barrier: await_loads() and finish() come before it, and store() after it.
 template <class Pass, int kUnits, int kProducers, int kStages>
 class Staging {
   using T = typename Pass::Stored;
@@ -118,6 +118,7 @@ class Staging {
         steps_(job.sweep.steps()),
         pair_at_(pair.sequence * kRowBytes + pair.unit * static_cast<int>(sizeof(T))),
         pair_sequence_(pair.sequence),
+        mask_rounds_(ptx::opaque(producer() == 0 ? steps_ + 1 : 0)),
         masks_(reinterpret_cast<const uint4*>(static_cast<const char*>(job.scratch) + scratch.masks) +
                (tiles.group.direction * job.tiling.tiles + tiles.first_tile) * (steps_ + 1)) {
     ELMAN_UNROLL
@@ -126,20 +127,19 @@ class Staging {
     for (int i = 0; i < kStoreSlots; ++i) stores_[i] = Chunk(job.sweep, io.stores, i, tiles);
   }
 
-  ELMAN_DEVICE void request(Turn turn) const {
+  ELMAN_DEVICE void request(Turn turn) {
     const unsigned stage = turn.number % kStages;
     ELMAN_UNROLL
     for (int i = 0; i < kLoadSlots; ++i) {
-      ptx::copy_async(shared_.loads[stage] + chunk_at(i), loads_[i].address(turn), loads_[i].exists(turn, steps_));
+      ptx::copy_async(shared_.loads[stage] + chunk_at(i), loads_[i].next(turn), loads_[i].exists(turn, steps_));
     }
-    ptx::copy_async(shared_.masks[stage], masks_ + ptx::multiply_add(turn.tile, steps_ + 1, turn.round),
-                    producer() == 0 && turn.round <= steps_);
+    ptx::copy_async(shared_.masks[stage], masks_++, turn.round < mask_rounds_);
     ptx::commit_copies();
   }
 
   // Requests the first kAhead turns, and returns the one after them.
   template <int kAhead>
-  ELMAN_DEVICE Turn fill(int tiles) const {
+  ELMAN_DEVICE Turn fill(int tiles) {
     Turn turn;
     ELMAN_KEEP_LOOP
     for (; turn.number != kAhead; turn = turn.next(tiles)) request(turn);
@@ -173,11 +173,11 @@ class Staging {
   // What finish() wrote, as [stores][sequences][kRowBytes].
   [[nodiscard]] ELMAN_DEVICE char* results(Turn turn) const { return shared_.stores[turn.number % 2]; }
 
-  ELMAN_DEVICE void store(Turn turn) const {
+  ELMAN_DEVICE void store(Turn turn) {
     ELMAN_UNROLL
     for (int i = 0; i < kStoreSlots; ++i) {
       if (i + 1 < kStoreSlots || stream_of(i) < Pass::kStores) {
-        ptx::copy_out(stores_[i].address(turn), results(turn) + chunk_at(i), stores_[i].exists(turn, steps_));
+        ptx::copy_out(stores_[i].next(turn), results(turn) + chunk_at(i), stores_[i].exists(turn, steps_));
       }
     }
   }
@@ -208,7 +208,7 @@ class Staging {
       const View view = tiles.group.in_order<T>(sweep, streams[min(stream_of(slot), kCount - 1)]);
       const int unit = tiles.first_unit + producer() % kRowChunks * kChunkValues;
       const bool moves = view && has_chunk() && stream_of(slot) < kCount && unit < sweep.units;
-      first_ = ptx::opaque(reinterpret_cast<uint4*>(view.at<T>(-Pass::kFirstRound, tiles.sequence(0, place()), unit)));
+      of_round_ = ptx::opaque(view.at<T>(-Pass::kFirstRound - 1, tiles.sequence(0, place()), unit));
       round_stride_ = ptx::opaque(static_cast<int>(view.step_stride / kChunkValues));
       tile_stride_ = ptx::opaque(static_cast<int>(view.sequence_stride * tiles.tile_sequences / kChunkValues));
       tiles_ = ptx::opaque(moves ? tiles.tiles_with(place()) : 0);
@@ -217,17 +217,19 @@ class Staging {
     [[nodiscard]] ELMAN_DEVICE bool exists(Turn turn, int steps) const {
       return static_cast<unsigned>(turn.round - Pass::kFirstRound) < static_cast<unsigned>(steps) && turn.tile < tiles_;
     }
-    [[nodiscard]] ELMAN_DEVICE uint4* address(Turn turn) const {
-      return first_ + ptx::multiply_add(turn.tile, tile_stride_, ptx::multiply_add(turn.round, round_stride_));
+    // Moves on to the turn.
+    ELMAN_DEVICE void* next(Turn turn) {
+      of_round_ = ptx::offset(of_round_, round_stride_, turn.tile == 0 ? 16 : 0);
+      return ptx::offset(of_round_, tile_stride_, turn.tile * 16);
     }
 
    private:
-    uint4* first_;
+    void* of_round_;  // in the first tile
     int round_stride_, tile_stride_, tiles_;
   };
 
   Shared& shared_;
-  int steps_, pair_at_, pair_sequence_;
+  int steps_, pair_at_, pair_sequence_, mask_rounds_;
   const uint4* masks_;
   Chunk loads_[kLoadSlots], stores_[kStoreSlots];
 };

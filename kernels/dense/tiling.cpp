@@ -9,8 +9,8 @@ namespace {
 
 // Microseconds for each of cluster_cost_terms(), by [scatters][rotates]. benchmarks/tuning fits them on an H100.
 constexpr double kClusterCosts[2][2][kCostTerms] = {
-    {{0.22, 0.06, 0.02, 0.003, 0.0023, 0.01}, {0.12, 0.1, 0.02, 0.003, 0.0023, 0.005}},
-    {{0.28, 0.08, 0.02, 0.003, 0.0023, 0.025}, {0.2, 0.12, 0.02, 0.003, 0.0023, 0.015}}};
+    {{0.1, 0.17, 0.04, 0.0045, 0.0016, 0.008}, {0.1, 0.17, 0.04, 0.0045, 0.0016, 0.008}},
+    {{0.1, 0.17, 0.035, 0.004, 0.0013, 0.025}, {0.1, 0.17, 0.035, 0.004, 0.0013, 0.025}}};
 
 int groups_of(const DenseProblem& problem) { return problem.directions * problem.heads; }
 
@@ -24,7 +24,7 @@ ClusterShape cluster_shape(const DenseProblem& problem, int warps) {
 
 // A round takes as long as its chain of dependent instructions, until there are so many warps that issuing them does.
 std::optional<DenseTiling> tile_in_blocks(const DenseProblem& problem, const GpuLimits& gpu) {
-  constexpr double kLatency = 0.25, kIssue = 0.03;
+  constexpr double kLatency = 0.25, kIssue = 0.04;
   if (problem.units > kMostBlockUnits) return std::nullopt;
   const int64_t warps = ceil_div(problem.units * std::bit_ceil<unsigned>(problem.layout.products), 32);
   const int64_t blocks_each = ceil_div(problem.sequences * groups_of(problem), gpu.multiprocessors);
@@ -34,7 +34,7 @@ std::optional<DenseTiling> tile_in_blocks(const DenseProblem& problem, const Gpu
 std::optional<DenseTiling> tile_in_clusters(const DenseProblem& problem, const GpuLimits& gpu, int index, int at_once) {
   const ClusterShape shape = cluster_shape(problem, kClusterWarps[index]);
   const int64_t blocks = ceil_div(problem.units, shape.units());
-  if (problem.dtype == DType::kFloat32 && !problem.tf32) return std::nullopt;
+  if ((problem.dtype == DType::kFloat32 && !problem.tf32) || (at_once > 1 && !shape.rotates())) return std::nullopt;
   if (blocks > GpuLimits::kMostClusterBlocks || gpu.clusters[static_cast<int>(blocks)] == 0) return std::nullopt;
 
   DenseTiling tiling{.exchange = Exchange::kCluster,

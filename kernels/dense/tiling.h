@@ -64,17 +64,20 @@ struct GridShape {
 
 // For a square matrix; for one with several rows for each unit; and for its transpose.
 inline constexpr GridShape kSquareShapes[] = {
-    {1, 2, 36, false, 0.85},  {1, 4, 36, false, 1.05}, {1, 4, 36, true, 0.85},  {2, 2, 36, false, 0.95},
-    {2, 4, 36, false, 1.2},   {2, 4, 36, true, 0.95},  {4, 2, 36, false, 1.2},  {4, 4, 36, false, 1.35},
-    {4, 4, 36, true, 1.08},   {6, 2, 36, false, 1.3},  {6, 3, 36, false, 1.45}, {6, 3, 24, true, 1.1},
-    {8, 2, 36, false, 1.5},   {8, 2, 36, true, 1.0},   {8, 3, 32, true, 1.3},   {8, 4, 32, true, 1.65},
-    {12, 2, 24, false, 1.85}, {12, 2, 24, true, 1.3},  {16, 2, 32, false, 2.7}};
-inline constexpr GridShape kTallShapes[] = {{1, 1, 32, false, 1.05}, {1, 1, 32, true, 0.85},  {2, 1, 32, false, 1.2},
-                                            {2, 1, 32, true, 0.95},  {3, 1, 32, false, 1.25}, {4, 1, 32, false, 1.35},
-                                            {4, 1, 32, true, 1.05},  {6, 1, 28, false, 1.7},  {8, 1, 28, true, 1.65}};
-inline constexpr GridShape kWideShapes[] = {{2, 1, 32, false, 0.95}, {4, 1, 32, false, 1.15}, {4, 2, 32, true, 0.9},
-                                            {8, 1, 32, false, 1.45}, {8, 2, 24, true, 1.1},   {12, 1, 24, false, 1.75},
-                                            {12, 2, 20, true, 1.5},  {16, 1, 20, false, 2.4}, {16, 2, 20, true, 2.0}};
+    {1, 2, 36, false, 0.7},   {1, 4, 36, false, 0.87}, {1, 4, 36, true, 0.9},   {2, 2, 36, false, 0.77},
+    {2, 4, 36, false, 1.02},  {2, 4, 36, true, 0.81},  {4, 2, 36, false, 0.9},  {4, 4, 36, false, 1.21},
+    {4, 4, 36, true, 0.92},   {6, 2, 36, false, 1.0},  {6, 3, 36, false, 1.2},  {6, 3, 24, true, 0.95},
+    {8, 2, 36, false, 1.2},   {8, 2, 36, true, 0.95},  {8, 3, 32, true, 1.1},   {8, 4, 32, true, 1.48},
+    {12, 2, 24, false, 1.61}, {12, 2, 24, true, 1.2},  {16, 2, 32, false, 2.18}};
+inline constexpr GridShape kTallShapes[] = {{1, 1, 32, false, 1.02}, {1, 1, 32, true, 0.77}, {2, 1, 32, false, 0.97},
+                                            {2, 1, 32, true, 0.75},  {2, 2, 32, false, 1.2}, {2, 2, 28, true, 0.95},
+                                            {3, 1, 32, false, 1.1},  {3, 2, 28, true, 1.1},  {4, 1, 32, false, 1.15},
+                                            {4, 1, 32, true, 0.83},  {4, 2, 36, true, 1.3},  {6, 1, 28, false, 1.42},
+                                            {8, 1, 28, true, 1.3}};
+inline constexpr GridShape kWideShapes[] = {{2, 1, 32, false, 0.9},   {4, 1, 32, false, 0.98}, {4, 2, 32, true, 0.8},
+                                            {8, 1, 32, false, 1.12},  {8, 2, 32, false, 1.4},  {8, 2, 24, true, 1.03},
+                                            {12, 1, 24, false, 1.42}, {12, 2, 20, true, 1.3},  {16, 1, 20, false, 1.73},
+                                            {16, 2, 20, true, 1.78},  {24, 1, 16, false, 2.8}};
 
 constexpr std::span<const GridShape> grid_shapes(const DenseLayout& layout, bool backward) {
   if (layout.products == 1) return kSquareShapes;
@@ -91,6 +94,8 @@ struct ClusterShape {
 
   // Whether blocks exchange partial sums, and not messages (cluster_exchange.cuh).
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr bool scatters() const { return backward && products > 1; }
+  // Whether tiles may take turns. One consumer to a scheduler has no idle time to fill.
+  [[nodiscard]] ELMAN_HOST_DEVICE constexpr bool rotates() const { return warps == kBlockWarps; }
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr int units() const { return warps * kWarpUnits; }
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr int stages() const { return warps * value_bytes <= 8 ? 8 : 4; }
 
@@ -141,7 +146,7 @@ struct DenseTiling {
 struct DenseScratch {
   // The fragments come first, as [groups][blocks][fragments][threads].
   int64_t biases;     // floats [groups][DenseLayout::kMostValues][the units of all blocks]
-  int64_t masks;      // [directions][tiles][rounds][kMmaSequences]
+  int64_t masks;      // [directions][each set of tiles at once][its turns][kMmaSequences]
   int64_t mailboxes;  // [groups][tiles][2 messages]; only for Exchange::kL2
   int64_t bytes;
 };

@@ -25,17 +25,13 @@ ELMAN_DEVICE void expect_bytes(uint32_t barrier, int bytes) {
                : "memory");
 }
 
-// Waits for the end of the phase with this parity. What was counted towards it can then be read. A plain acquire also
-// invalidates L1; from CUDA 12.8 on, a fence can be for shared memory alone.
+// Waits for the end of the phase with this parity. What was counted towards it can then be read. A relaxed wait and a
+// fence would also wait for all of the thread's cp.async.
 ELMAN_DEVICE void await_phase(uint32_t barrier, uint32_t parity) {
   asm volatile(
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-      "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}"
-      "fence.acquire.sync_restrict::shared::cluster.cluster;"
-#else
-      "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}"
-#endif
-      ::"r"(barrier), "r"(parity)
+      "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::
+          "r"(barrier),
+      "r"(parity)
       : "memory");
 }
 

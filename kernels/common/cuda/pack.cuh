@@ -131,6 +131,13 @@ ELMAN_DEVICE void write_whole(S* to, const Array<S, N>& stored) {
   *reinterpret_cast<Whole<S, N>*>(to) = bits_as<Whole<S, N>>(stored);
 }
 
+// The same, for 8 or 16 bytes of global memory. In a long kernel, the compiler may split a plain store into words.
+template <int N, class S>
+ELMAN_DEVICE void write_vector(S* to, const Array<S, N>& stored) {
+  using Vector = std::conditional_t<sizeof stored == 8, uint2, uint4>;
+  __stwb(reinterpret_cast<Vector*>(to), bits_as<Vector>(stored));
+}
+
 ELMAN_DEVICE void prefetch(const void* address) { ptx::prefetch_to_l2(address); }
 
 }  // namespace ELMAN_TARGET

@@ -103,10 +103,10 @@ ELMAN_DEVICE void store_relaxed(uint4* to, uint4 word) {
       : "memory");
 }
 
-// a b + c, as the single instruction that the compiler loses when it widens a factor outside a loop.
-ELMAN_DEVICE int64_t multiply_add(int a, int b, int64_t c = 0) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
-  return c;
+// The address a b bytes on, by the single instruction that the compiler loses when it widens a factor outside a loop.
+ELMAN_DEVICE void* offset(void* address, int a, int b) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(a), "r"(b));
+  return address;
 }
 
 // a | (b ^ c), as the single instruction that the compiler does not always find.

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -76,10 +77,22 @@ def s5_pytorch(module: ModuleType, job: Job) -> Workload:
     return Workload(lambda u, **_: layer(u), inputs, oracle, ["u"], time_axis=1)
 
 
+def flash_rnn_gpu_info(device_id: int) -> dict[str, int]:
+    """What FlashRNN's fused backend asks about the GPU. Its own query does not compile with CUDA 13."""
+    gpu = torch.cuda.get_device_properties(device_id)
+    return {
+        "maxThreadsPerBlock": 1024,
+        "regsPerMultiprocessor": gpu.regs_per_multiprocessor,
+        "multiProcessorCount": gpu.multi_processor_count,
+        "sharedMemPerBlockOptin": gpu.shared_memory_per_block_optin,
+    }
+
+
 def flash_rnn(backend: str, module: ModuleType, job: Job) -> Workload:
     """The sLSTM's recurrence over [B, T, gates, heads, D]."""
     B, T, D = job.shape.of("BTD")
     heads = job.shape.heads
+    vars(sys.modules["flashrnn.flashrnn.flashrnn"])["get_gpu_info"] = flash_rnn_gpu_info
     bias = torch.zeros(4, heads, D, dtype=job.dtype, device=job.device)
 
     def oracle(Wx: Tensor, R: Tensor) -> Tensor:

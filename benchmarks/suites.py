@@ -175,6 +175,8 @@ def wants_graph(comparison: Comparison, implementation: str) -> bool:
     """Eager cuDNN is mostly bound by launches, and so is our own work where it is short."""
     if implementation == "accelerated-scan Triton" and comparison.shape.T % 2048:
         return False  # it reads past the end of its tensors there, which faults in a graph's own memory pool
+    if implementation in ("FlashRNN alternating", "FlashRNN fused"):
+        return False  # they use streams of their own, which a capture refuses
     bare = comparison.work.endswith(("_recurrence", "linear_scan"))
     beside_cudnn = comparison.work.split()[0] in (*CLASSIC_CELLS, "e63") and not comparison.work.endswith(
         ("model", "step")

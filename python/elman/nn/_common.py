@@ -44,7 +44,11 @@ def as_reset(reset: Tensor | None) -> Tensor | None:
         return reset
     marked = reset != 0
     if reset.is_cpu:
-        torch._assert_async((marked == reset).all(), "reset must hold only 0 and 1")
+        valid, message = (marked == reset).all(), "reset must hold only 0 and 1"
+        if not torch.jit.is_scripting():
+            torch._assert_async(valid, message)  # unlike a branch, this stays in a compiled graph
+        elif not bool(valid):  # TorchScript drops an op that has no result
+            raise RuntimeError(message)
     return marked
 
 

@@ -352,7 +352,7 @@ def attention(factor=lambda i, j: 1.0, causal=False):
         m = np.array([[factor(i, j) for j in range(size)] for i in range(size)])
         if s is not None:
             m = (s[..., :, None] + s[..., None, :]) / 2
-        a = np.einsum("bhid,bhjd->bhij", Q, K) * (scale or Q.shape[3] ** -0.5) * m
+        a = np.einsum("bhid,bhjd->bhij", Q, K) * (Q.shape[3] ** -0.5 if scale is None else scale) * m
         return softmax(np.where(np.tri(size, dtype=bool) | (not causal), a, -np.inf), axis=3) @ V
 
     return function

@@ -8,7 +8,7 @@ import torch
 
 from elman import catalogue
 from tests.extras.definitions import DEFINITIONS
-from tests.ops.harness import is_differentiable, relative_error
+from tests.ops.harness import is_differentiable, relative_errors
 
 OPERATORS = {one.name: one for one in catalogue.operators()}
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3}
@@ -65,7 +65,7 @@ def test_matches_its_definition_in_every_type(name, device):
                 for actual, wanted in zip(run(name, definition, given), expected, strict=True):
                     assert (actual.shape, actual.device.type) == (wanted.shape, device)
                     assert actual.dtype in (dtype, dtype.to_real(), torch.int64)
-                    assert relative_error(actual, wanted) <= TOLERANCE[dtype.to_real()], (dtype, definition.scalars)
+                    assert relative_errors(actual, wanted)[0] <= TOLERANCE[dtype.to_real()], (dtype, definition.scalars)
 
 
 @pytest.mark.filterwarnings("ignore:Input #. requires gradient and is not a double")
@@ -96,7 +96,7 @@ def test_attention_gradients_follow_the_float64_definition_across_blocks(name, d
             for step in (1e-6, -1e-6)
         )
         slope = ((above - below) / 2e-6 * grad_y.cpu()).sum()
-        assert relative_error((gradient * direction).sum(), slope) < 1e-4
+        assert relative_errors((gradient * direction).sum(), slope)[0] < 1e-4
 
 
 @each_operator

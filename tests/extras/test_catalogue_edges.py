@@ -12,7 +12,8 @@ from torch import Tensor, nn
 import elman
 from elman import catalogue
 from tests.cpp_app.helpers import Program
-from tests.ops.harness import relative_error
+from tests.extras.definitions import DEFINITIONS
+from tests.ops.harness import relative_errors
 from tests.python.helpers import ROOT
 
 NAN, INF = math.nan, math.inf
@@ -180,6 +181,59 @@ def test_contiguous_points_that_are_not_finite_give_nan(of):
         assert values == pytest.approx([1, NAN, NAN, NAN, 1], nan_ok=True)
 
 
+ATTENTION = [one.name for one in catalogue.operators("attention")]
+
+
+def attention_inputs(name, device, shape=(1, 2, 20, 8)):
+    shape = (*shape[:3], 127) if "127" in name else shape
+    return [torch.randn(one, device=device) for one in [shape] * 3 + [shape[:3]] * ("syntony" in name)]
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_over_nothing(name, device):
+    for shape in ((1, 0, 3, 4), (0, 2, 3, 4), (1, 2, 0, 4), (1, 2, 3, 0)):
+        inputs = [one.requires_grad_() for one in attention_inputs(name, device, shape)]
+        result = getattr(catalogue, name)(*inputs)
+        assert result.shape == torch.autograd.grad(result.sum(), inputs[0])[0].shape == inputs[0].shape
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_takes_any_finite_scale(name, device):
+    op, inputs = getattr(catalogue, name), attention_inputs(name, device)
+    for scale in (0.0, -0.3, 1e-50):
+        expected = DEFINITIONS[name][0].function(*(one.double().cpu().numpy() for one in inputs), scale=scale)
+        assert relative_errors(op(*inputs, scale), torch.from_numpy(expected))[0] < 1e-5
+    for scale in (NAN, -INF, 1e39):
+        with pytest.raises(RuntimeError, match="scale of attention must be finite"):
+            op(*inputs, scale)
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize("row", [0, 7])
+def test_a_nan_in_attention_reaches_just_the_queries_that_use_it(name, row, device):
+    op, clean = getattr(catalogue, name), attention_inputs(name, device)
+    first_user = row if name == "flash_attention_causal" else 0
+    for i, affected in enumerate([np.s_[row, :], np.s_[first_user:, :], np.s_[first_user:, 3]]):
+        inputs, expected = [one.clone() for one in clean], op(*clean)
+        inputs[i][0, 1, row, 3] = expected[0, 1][affected] = NAN
+        torch.testing.assert_close(op(*inputs), expected, equal_nan=True)
+
+
+def test_norms_neither_drift_nor_leave_their_range(of, device):
+    tenths = torch.full((10_000_000,), 0.1, device=device)
+    assert catalogue.reduce_norm_l2(tenths).item() == pytest.approx(tenths[0].item() * 1e7**0.5, rel=1e-6)
+    for size in (1e-30, 1e30):
+        assert catalogue.reduce_norm_l2(of([3 * size, 4 * size]).float()).item() / size == pytest.approx(5, rel=1e-6)
+    for size in (2.0**-1070, 1e-200, 1e200, 3e307):
+        x, z = of([3 * size, 4 * size]), of([3 * size, 4j * size])
+        norms = [catalogue.reduce_norm_l2(x), catalogue.reduce_norm(z), catalogue.attractor_distance(x[None], 0 * x)[0]]
+        assert [norm.item() / size for norm in norms] == pytest.approx([5] * 3, rel=1e-14)
+        assert catalogue.normalize_wavefunction(z).tolist() == pytest.approx([0.6, 0.8j], rel=1e-14)
+        assert catalogue.normalize_phase(z).tolist() == pytest.approx([1, 1j], rel=1e-14)
+    assert catalogue.reduce_norm_l2(of([1, INF])) == INF
+    assert catalogue.reduce_norm_l2(of([1, NAN])).isnan()
+
+
 def test_gradients_at_zero(of):
     def gradient(function, x):
         x = x.clone().requires_grad_()
@@ -245,4 +299,6 @@ def test_a_scripted_model_with_every_family_runs_in_the_program(build_dir, tmp_p
     elman.export(EveryFamily(), tmp_path / "model.pt")
     program = Program(build_dir / "elman", tmp_path, device)
     program("run", "model.pt", input="x.npy", output="y.npy", features=4, load_library=elman.extras_path())
-    assert relative_error(torch.from_numpy(np.load(tmp_path / "y.npy")), EveryFamily()(x.to(device), None)[0]) < 1e-6
+    assert (
+        relative_errors(torch.from_numpy(np.load(tmp_path / "y.npy")), EveryFamily()(x.to(device), None)[0])[0] < 1e-6
+    )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import elman
 from elman.units import Unit
 from tests.cpp_app.helpers import Program
-from tests.ops.harness import ALL_TYPES, TOLERANCE, assert_close, relative_error
+from tests.ops.harness import ALL_TYPES, TOLERANCE, assert_close, relative_errors
 
 ops = torch.ops.elman
 
@@ -85,6 +85,6 @@ def test_a_saved_model_checks_its_units_in_the_program(build_dir, tmp_path, devi
     flags = {"input": "x.npy", "output": "y.npy", "features": 2}
 
     program("run", "km.pt", load_library=elman.extras_path(), **flags)
-    assert relative_error(torch.from_numpy(np.load(tmp_path / "y.npy"))[:, 0], x.prod(1).cumsum(0) * 0.06) < 1e-5
+    assert relative_errors(torch.from_numpy(np.load(tmp_path / "y.npy"))[:, 0], x.prod(1).cumsum(0) * 0.06)[0] < 1e-5
     assert "cannot add 60 m to kg" in program.fails("run", "kg.pt", load_library=elman.extras_path(), **flags)
     assert "--load-library" in program.fails("run", "km.pt", **flags)

@@ -4,6 +4,8 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <limits>
+
 #include "catalogue/entry.h"
 
 namespace elman::catalogue {
@@ -89,7 +91,13 @@ struct BlockedAttention : torch::autograd::Function<BlockedAttention> {
   }
 };
 
+inline void check_scale(OptionalScale scale) {
+  TORCH_CHECK(!scale || std::abs(*scale) <= std::numeric_limits<float>::max(),
+              "elman: the scale of attention must be finite in float32, but is ", *scale);
+}
+
 inline Tensor blocked_attention(at::TensorList inputs, Factor factor, OptionalScale scale) {
+  check_scale(scale);
   return BlockedAttention::apply(inputs, factor, scale.value_or(1 / std::sqrt(length(inputs[0], 3))));
 }
 
@@ -98,9 +106,29 @@ Tensor positional_attention(In Q, In K, In V, OptionalScale scale) {
   return blocked_attention({Q, K, V}, kFactor, scale);
 }
 
+// PyTorch's fused kernels, and the formula's value where they give another.
 template <bool kCausal>
 Tensor fused_attention(In Q, In K, In V, OptionalScale scale) {
-  return at::scaled_dot_product_attention(Q, K, V, {}, 0, kCausal, scale);
+  check_scale(scale);
+  if (Q.sym_numel() == 0) return Q + K + V;  // with no heads, they divide by zero
+
+  // They scale after masking, and minus infinity survives only a positive factor.
+  const bool positive = !scale || *scale >= std::numeric_limits<float>::min();
+  const auto attend = [&](In keys, In values) {
+    return at::scaled_dot_product_attention(positive ? Q : Q * *scale, keys, values, {}, 0, kCausal,
+                                            positive ? scale : 1.0);
+  };
+  // They take a row of NaN logits for a masked row, and give it zeros. So these are NaN where the result must be.
+  const Tensor bad_query = Q.detach().mul(0).sum(3, /*keepdim=*/true);
+  const Tensor bad_key = K.detach().amax(3, /*keepdim=*/true).clamp(0, 0);
+  if constexpr (kCausal) {
+    // A weight of 0 does not hide a later value that is NaN or infinite, so those are added to the results afterwards.
+    const Tensor values = V.nan_to_num(0, 0, 0);
+    const Tensor bad_so_far = (V.detach() - values.detach() + bad_key).cumsum(2);
+    return attend(K.nan_to_num(0, INFINITY, -INFINITY), values) + (bad_so_far + bad_query);
+  } else {
+    return attend(K, V) + (bad_key.sum(2, /*keepdim=*/true) + bad_query);
+  }
 }
 
 inline Entries attention_family() {

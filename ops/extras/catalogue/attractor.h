@@ -49,7 +49,7 @@ inline Entries attractor_family() {
       {"attractor_centroid_batch", kDouble, "A[K,D] v[K] idx:long[B,J]", centroid_batch},
       {"attractor_distance", kDouble, "X[B,D] c[D]",
        [](In X, In c) {
-         const Tensor d = at::linalg_vector_norm(X - c, 2, 1);
+         const Tensor d = norm_along(X - c, 1);
          return std::tuple(d, (d / -kPhi).exp());
        }},
       {"attractor_distance_per_feature", kDouble, "X[B,D] c[D]",

@@ -4,6 +4,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/boxing/KernelFunction.h>
 
+#include <cmath>
 #include <numbers>
 #include <tuple>
 #include <vector>
@@ -106,6 +107,20 @@ inline const std::vector<int64_t> kMersenne{3, 7, 31, 127, 8191};
 inline Tensor round_away(In x) {
   const Tensor whole = x.detach().trunc();
   return whole + (2 * (x.detach() - whole)).trunc();
+}
+
+// What to divide float64 or complex128 values by, so that the square of their largest neither overflows nor
+// underflows. It has size 1 along `dims`, or along all of them, and is a constant to autograd.
+inline Tensor safe_scale(In x, at::OptionalIntArrayRef dims = std::nullopt) {
+  const double order = x.sym_numel() == 0 ? 2 : INFINITY;  // no values have no largest
+  return at::linalg_vector_norm(x.detach(), order, dims, /*keepdim=*/true).clamp(1e-300, 1e300);
+}
+
+// ATen's norm squares its values as they are, and on the CPU adds them one by one in their own type.
+inline Tensor norm_along(In x, at::OptionalIntArrayRef dims) {
+  if (x.scalar_type() == at::kFloat) return at::linalg_vector_norm(x, 2, dims, false, at::kDouble).to(at::kFloat);
+  const Tensor scale = safe_scale(x, dims), norm = at::linalg_vector_norm(x / scale, 2, dims);
+  return norm * scale.view_as(norm);
 }
 
 // x / by, or 0 where `usable` is false, with no NaN in the gradient either.

@@ -46,7 +46,7 @@ inline Tensor sum_q_corrected(In x, int64_t N, int64_t sign) {
   return x.sum() * (1 + static_cast<double>(sign) * kQ / static_cast<double>(N));
 }
 
-inline Tensor euclidean_norm(In x) { return at::linalg_vector_norm(x); }
+inline Tensor euclidean_norm(In x) { return norm_along(x, std::nullopt); }
 
 inline Entries reduction_family() {
   return {

@@ -251,6 +251,38 @@ def test_integers_are_promoted_only_to_convert():
     assert_is(km + m, [1.5], "km")
 
 
+def test_integers_keep_their_digits(device):
+    def whole(value, unit):
+        return q([value], unit, torch.int64).to(device)
+
+    s, ms, ns = whole(1700000001, "s"), whole(1700000000123, "ms"), whole(1700000001000000001, "ns")
+    assert (s - ms).value.item() == 0.877
+    assert ((s - ns).value.item(), (ns - s).value.item()) == (-1e-9, 1)
+    assert [(s < ns).item(), (s == ns).item(), (ns > s).item(), (s == whole(1700000001000, "ms")).item()] == [
+        1,
+        0,
+        1,
+        1,
+    ]
+    assert s.to("ms").value.item() == s.to("ms", torch.float64).value.item() == 1700000001000
+    assert ms.to("ns", dtype=torch.int64).value.item() == 1700000000123000000
+    assert (q([2.0**30], "s", torch.float32).to(device) - whole(2**30 * 1000 + 500, "ms")).value.item() == -0.5
+    assert (q([2.0**30], "s", torch.float32).to(device) < whole(2**30 * 1000 + 1, "ms")).item()
+    assert q([1.1], "km", torch.float32).to("m", torch.float64).value.item() == 1000 * torch.tensor(1.1).item()
+
+
+def test_an_integer_type_takes_only_what_it_holds_exactly():
+    km = q([1, 2], "km", torch.int64)
+    km[0] = q(3000, "m", torch.int64)
+    assert q([0.29], "m").to("cm", torch.int64).value.item() == 29
+    for value in (q(1500, "m", torch.int64), q(1.5, "km"), q(float("nan"), "m"), q(2**60, "Mm", torch.int64)):
+        with pytest.raises(ValueError, match=r"do not fit torch\.int64"):
+            km[1] = value
+    with pytest.raises(ValueError, match=r"do not fit torch\.int8"):
+        km.to("m", torch.int8)
+    assert km.value.tolist() == [3, 2]
+
+
 @pytest.mark.gpu
 def test_mixed_devices_raise():
     for unit in ("m", "km"):

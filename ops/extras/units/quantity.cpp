@@ -4,6 +4,7 @@
 #include <ATen/ops/result_type.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "units/symbols.h"
@@ -21,15 +22,16 @@ double factor(std::string_view what, const Unit& from, const Unit& to) {
   throw DimensionError(message);
 }
 
+bool is_integer(at::ScalarType type) { return c10::isIntegralType(type, /*includeBool=*/true); }
+
 // The narrowest type that holds both the factor and a tensor's values.
 at::ScalarType type_for(double factor, at::ScalarType type) {
   const bool fits_float = std::isnormal(static_cast<float>(factor));
   return c10::promoteTypes(type, fits_float ? at::kFloat : at::kDouble);
 }
 
-at::ScalarType inexact(at::ScalarType type) {
-  return c10::isIntegralType(type, /*includeBool=*/true) ? c10::get_default_dtype_as_scalartype() : type;
-}
+// float32 would round a timestamp by minutes.
+at::ScalarType inexact(at::ScalarType type) { return is_integer(type) ? at::kDouble : type; }
 
 // x times a conversion factor. Dividing by a whole number is exact where multiplying by its inverse is not.
 Tensor converted(const Tensor& x, double factor) {
@@ -40,11 +42,29 @@ Tensor converted(const Tensor& x, double factor) {
   return (factor < 1 && 1 / whole == factor ? wide.div(whole) : wide.mul(factor)).to(type);
 }
 
+// a + factor b, for integers and a factor that is a whole number or one over it. The sum is taken in the smaller unit,
+// and int64's high and low bits are summed apart, so that two large values can cancel without losing a digit.
+Tensor add_integers(const Tensor& a, const Tensor& b, double factor) {
+  const bool a_is_smaller = std::abs(factor) > 1;
+  const double a_weight = a_is_smaller ? 1 : std::round(1 / std::abs(factor));
+  const double b_weight = a_is_smaller ? factor : std::copysign(1.0, factor);
+  const auto part = [&](int64_t mask) {
+    const auto bits = [&](const Tensor& x) { return x.to(at::kLong).bitwise_and(mask).to(at::kDouble); };
+    return bits(a).mul(a_weight).add(bits(b), b_weight);
+  };
+  constexpr int64_t kLowBits = (int64_t{1} << 20) - 1;
+  return part(~kLowBits).add(part(kLowBits)).div(a_weight);
+}
+
 // a + factor b. ATen would round the factor to a 16-bit type on the CPU.
 Tensor add_converted(const Tensor& a, const Tensor& b, double factor) {
   if (std::abs(factor) == 1) return factor > 0 ? a.add(b) : a.sub(b);
-  const at::ScalarType type = inexact(a.dtype() == b.dtype() ? a.scalar_type() : at::result_type(a, b));
-  const at::ScalarType wide = type_for(factor, type);
+  const at::ScalarType common = a.dtype() == b.dtype() ? a.scalar_type() : at::result_type(a, b);
+  const double size = std::abs(factor), ratio = std::round(std::max(size, 1 / size));
+  if (is_integer(common) && (size == ratio || size == 1 / ratio) && ratio <= 1e9) return add_integers(a, b, factor);
+  const at::ScalarType type = inexact(common);
+  const bool has_integers = is_integer(a.scalar_type()) || is_integer(b.scalar_type());
+  const at::ScalarType wide = has_integers ? c10::promoteTypes(type, at::kDouble) : type_for(factor, type);
   const bool fused =
       a.is_floating_point() && b.is_floating_point() && (wide == type || (a.is_cuda() && wide == at::kFloat));
   return fused ? a.add(b, factor) : a.to(wide).add(b.to(wide), factor).to(type);

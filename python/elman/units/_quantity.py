@@ -29,6 +29,29 @@ def _converted(value: Tensor, scale: float) -> Tensor:
     return value if scale == 1 else torch.ops.elman._converted(value, scale)
 
 
+def _converted_to(value: Tensor, scale: float, dtype: torch.dtype) -> Tensor:
+    """`value * scale` in the type `dtype`, rounded once. An integer type must hold it exactly."""
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        wide = torch.promote_types(value.dtype, dtype) if _is_inexact(value) else value.dtype
+        return _converted(value.to(wide), scale).to(dtype)
+    estimate, limits = _converted(value.double(), scale), torch.iinfo(dtype)
+    ratio = round(max(scale, 1 / scale))
+    if not _is_inexact(value) and scale in (ratio, 1 / ratio) and ratio < 2**63:  # float64 has only 53 bits
+        result = value.long() * ratio if scale >= 1 else value.long() // ratio
+        is_whole = value.long() % (1 if scale >= 1 else ratio) == 0
+    else:
+        result = estimate.round()
+        precision = torch.finfo(value.dtype if _is_inexact(value) else torch.float64).eps
+        is_whole = (estimate - result).abs() <= precision * result.abs()
+    if not (is_whole & (estimate >= limits.min) & (estimate < limits.max + 1.0)).all():
+        raise ValueError(f"the converted values do not fit {dtype} exactly; use a floating-point type, or round them")
+    return result.to(dtype)
+
+
+def _is_inexact(value: Tensor) -> bool:
+    return value.is_floating_point() or value.is_complex()
+
+
 def _is_zero(operand: object) -> bool:
     """A bare 0 has any unit."""
     return isinstance(operand, (int, float)) and operand == 0
@@ -104,14 +127,15 @@ def _comparison(
         if scale == 1:
             return compare(a, b)
         # The larger unit is converted, since that factor is more often exact; and never in a type that it overflows.
-        wide = torch.promote_types(a.dtype, torch.float32 if a.is_floating_point() else torch.float64)
+        inexact = [_is_inexact(one) for one in (a, b) if isinstance(one, Tensor)]
+        if inexact == [False, False]:
+            return compare(torch.ops.elman._add_converted(b, a, -scale).neg(), 0)  # by their exact difference
+        wide = torch.promote_types(a.dtype, torch.float32 if all(inexact) else torch.float64)
+        a, b = a.to(wide), b.to(torch.promote_types(b.dtype, wide)) if isinstance(b, Tensor) else b
         if scale > 1:
-            return compare(_converted(a.to(wide), scale), b)
+            return compare(_converted(a, scale), b)
         back = factor("compare {} with {}", unit, self._unit)
-        return compare(
-            a.to(wide),
-            _converted(b.to(torch.promote_types(b.dtype, wide)), back) if isinstance(b, Tensor) else b * back,
-        )
+        return compare(a, _converted(b, back) if isinstance(b, Tensor) else b * back)
 
     return method
 
@@ -166,8 +190,13 @@ class Quantity:
         if not isinstance(first, (str, Unit)) or is_device:
             return _make(self.value.to(*targets, **options), self._unit)
         unit = canonical(first)
-        value = _converted(self.value, factor("convert {} to {}", self._unit, unit))
-        return _make(value.to(*targets[1:], **options) if targets[1:] or options else value, unit)
+        scale, rest = factor("convert {} to {}", self._unit, unit), targets[1:]
+        types = [getattr(one, "dtype", one) for one in (*rest, options.get("dtype"))]
+        dtype = next((one for one in types if isinstance(one, torch.dtype)), None)
+        value = (
+            _converted(self.value, scale) if dtype is None or scale == 1 else _converted_to(self.value, scale, dtype)
+        )
+        return _make(value.to(*rest, **options) if rest or options else value, unit)
 
     __add__ = add = _sum(operator.add, 1.0, "add {} to {}")
     __sub__ = sub = _sum(operator.sub, -1.0, "subtract {} from {}")
@@ -226,7 +255,9 @@ class Quantity:
         if not _is_zero(other):
             if not isinstance(other, Quantity):
                 other = _make(other if isinstance(other, Tensor) else torch.tensor(other, dtype=torch.float64), PLAIN)
-            other = _converted(other.value, factor("assign {} to {}", other._unit, self._unit))
+            scale = factor("assign {} to {}", other._unit, self._unit)
+            is_ready = scale == 1 and other.dtype == self.dtype
+            other = other.value if is_ready else _converted_to(other.value, scale, self.dtype)
         self.value[index] = other  # type: ignore[assignment]
 
     def __len__(self) -> int:

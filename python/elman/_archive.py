@@ -1,14 +1,17 @@
-"""Reads the tensors of a TorchScript file without TorchScript, so that the file outlives it. No code in it is run.
+"""Model files as zip archives. Tensors are read without TorchScript, so that a file outlives it. No code is run.
 
-The file is a zip of one folder. `data.pkl` there is the module tree, with each module's attributes as its state, and
+A `.pt` is a zip of one folder. `data.pkl` there is the module tree, with each module's attributes as its state, and
 `data/<key>` holds the bytes of each storage.
 """
 
 import collections
+import os
 import pickle
+import shutil
 import zipfile
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
 
 import torch
 from torch import Tensor
@@ -66,3 +69,26 @@ def root_folder(archive: zipfile.ZipFile) -> zipfile.Path:
 def read_state_dict(folder: zipfile.Path) -> dict[str, Tensor]:
     """The parameters and buffers, on the CPU."""
     return dict(_Unpickler(folder).load().tensors())
+
+
+def copy_without_paths(source: IO[bytes], path: Path, folders: Iterable[str] = ()) -> None:
+    """Leaves out TorchScript's debug records and Inductor's C++ sources, and blanks `folders` in compiled code."""
+    with zipfile.ZipFile(source) as original, zipfile.ZipFile(path, "w") as stripped:
+        for member in original.infolist():
+            entry = zipfile.ZipInfo(member.filename)
+            entry.compress_type, entry.file_size = member.compress_type, member.file_size
+            if member.filename.endswith(".cpp"):
+                stripped.writestr(entry, "")  # the loader derives the name of the metadata from this one
+            elif member.filename.endswith((".so", ".cubin")):
+                stripped.writestr(entry, _blanked(original.read(member), folders))
+            elif not member.filename.endswith(".debug_pkl"):
+                with original.open(member) as reader, stripped.open(entry, "w") as writer:
+                    shutil.copyfileobj(reader, writer)
+
+
+def _blanked(code: bytes, folders: Iterable[str]) -> bytes:
+    """Error messages in compiled code name their source files. As many slashes keep every offset as it is."""
+    for folder in map(os.fsencode, folders):
+        if len(folder) >= 8:  # a shorter name tells nothing, and could occur among the weights by chance
+            code = code.replace(folder, b"/" * len(folder))
+    return code

@@ -3,14 +3,19 @@
 import json
 import resource
 import signal
+import stat
+import sys
+import warnings
 import zipfile
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 import elman
-from tests.python.helpers import CELLS, assert_same, language_model, model_inputs, run, sequence_model
+from tests.python.helpers import CELLS, ROOT, assert_same, language_model, model_inputs, run, sequence_model
 
 
 def description_of(path):
@@ -152,6 +157,111 @@ def test_other_modules_are_scripted_but_not_rebuilt(path):
     elman.export(Subclass("e63", 4, 1), path)
     with pytest.raises(ValueError, match="it holds a Subclass"):
         elman.load(path)
+
+
+def cell_of(model):
+    return model.layers[0].cell
+
+
+CHANGES = {
+    "weight norm": lambda model: parametrizations.weight_norm(cell_of(model), "W_h"),
+    "old weight norm": lambda model: nn.utils.weight_norm(model.layers[1].in_proj),
+    "spectral norm": lambda model: parametrizations.spectral_norm(cell_of(model), "W_h"),
+    "old spectral norm": lambda model: nn.utils.spectral_norm(model.layers[0].out_proj),
+    "pruning": lambda model: prune.l1_unstructured(cell_of(model), "W_h", 0.5),
+    "pruned tied head": lambda model: prune.l1_unstructured(model.lm_head, "weight", 0.5),
+    "own head": lambda model: setattr(model, "lm_head", nn.Linear(7, 3)),
+    "option": lambda model: [setattr(block.cell, "self_gate", False) for block in model.layers],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm` is deprecated")
+@pytest.mark.filterwarnings("error:.*cannot rebuild")
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_file_is_the_model_as_it_is_now(change, path):
+    model = language_model("e63").eval()
+    CHANGES[change](model)
+    inputs = model_inputs(model)
+    expected, names = model(*inputs), list(model.state_dict())
+    elman.export(model, path)
+    for same in (elman.load(path), torch.jit.load(path), model):
+        assert_same(same(*inputs), expected)
+    assert list(model.state_dict()) == names
+    assert description_of(path)["outputs"] == expected[0].size(2)
+
+
+def test_a_pruned_lstm_in_a_module_of_ones_own(path):
+    model, x = nn.Sequential(nn.Linear(3, 4), elman.nn.LSTM(4, 5)), torch.randn(6, 2, 3)
+    prune.l1_unstructured(model[1], "weight_hh_l0", 0.5)
+    elman.export(model, path)
+    assert_same(torch.jit.load(path)(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda model: setattr(model.layers[1].cell, "self_gate", False), "self_gate of layers.1.cell is False"),
+        (lambda model: setattr(model.norm, "eps", 0.5), "eps of norm is 0.5"),
+        (lambda model: setattr(model.layers[0].mlp, "activation", nn.ReLU()), "is a ReLU, not a GELU"),
+        (lambda model: setattr(model.layers[0], "cell", elman.nn.E61(7, 7)), "Missing key"),
+    ],
+)
+def test_a_change_that_no_argument_expresses_runs_but_is_not_rebuilt(change, cause, path):
+    model = language_model("e63").eval()
+    change(model)
+    with pytest.warns(UserWarning, match=cause):
+        elman.export(model, path)
+    inputs = model_inputs(model)
+    assert_same(torch.jit.load(path)(*inputs), model(*inputs))
+    with pytest.raises(ValueError, match=f"changed after construction.*{cause}"):
+        elman.load(path)
+
+
+class TwoFaced(nn.Module):
+    def forward(self, x):
+        return x if torch.jit.is_scripting() else -x
+
+
+def test_a_file_that_would_not_be_the_model_is_not_written(path):
+    two_faced, hooked = language_model("e63"), language_model("e63")
+    two_faced.layers[0].mlp.activation = TwoFaced()
+    hooked.register_forward_hook(lambda *_: None)
+    for model, cause in ((two_faced, "other results"), (hooked, "forward hook"), (nn.GRU(3, 4), "no forward")):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*cannot rebuild")
+            with pytest.raises((RuntimeError, ValueError), match=cause):
+                elman.export(model, path)
+    assert not list(path.parent.iterdir())
+
+
+def test_an_rnn_alone_has_a_forward(path):
+    rnn, x = elman.nn.RNN("e63", 3, 4, num_layers=2), torch.randn(5, 2, 3)
+    elman.export(rnn, path)
+    assert_same(torch.jit.load(path)(x), rnn(x))
+
+
+def test_export_draws_no_random_number(path):
+    model = language_model("e63")
+    before = torch.get_rng_state()
+    elman.export(model, path)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_no_file_holds_a_path_of_its_machine(path, data_dir):
+    elman.export(language_model("e63"), path)
+    for file in (path, *data_dir.glob("release/*.pt")):
+        with zipfile.ZipFile(file) as archive:
+            for name in archive.namelist():
+                assert not any(folder.encode() in archive.read(name) for folder in (str(ROOT), sys.prefix, "elman/nn/"))
+
+
+def test_a_private_file_stays_private_and_a_link_stays_a_link(path, tmp_path):
+    path.symlink_to("real.pt")
+    elman.export(language_model("e63"), path)
+    path.chmod(0o600)
+    elman.export(language_model("e63"), path)
+    assert path.is_symlink()
+    assert stat.S_IMODE((tmp_path / "real.pt").stat().st_mode) == 0o600
 
 
 def change_description(**changes):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,7 +65,12 @@ def full_precision(dtype: torch.dtype | None) -> torch.dtype:
 class Module(torch.nn.Module):
     """A module whose `_never_half` tensors become float32 when the rest is cast to 16 bits."""
 
-    _never_half: ClassVar[tuple[str, ...]] = ()
+    _never_half: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
+        super().__init__()
+        if self._never_half:  # TorchScript saves only the instance's attributes, and the C++ runtime reads this one
+            self._never_half = self._never_half
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         kept = [getattr(self, name) for name in self._never_half]

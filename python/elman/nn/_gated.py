@@ -53,6 +53,8 @@ class _Gated(Cell):
     def reset_parameters(self) -> None:
         """Draws new initial weights."""
         for name, parameter in self.named_parameters(recurse=False):
+            if parameter.is_meta:
+                continue
             if name == self._recurrent:
                 # QR has no 16-bit kernel.
                 for block in parameter.split(parameter.size(1)):

@@ -84,7 +84,7 @@ class Model(Module):
         raise NotImplementedError
 
     def _description(self) -> dict[str, Any]:
-        """What a model file says of this model's input and output."""
+        """What a model file says of this model's input and task."""
         raise NotImplementedError
 
     def _check_call(self, x: Tensor, state: Tensor | None, lengths: Tensor | None, reset: Tensor | None) -> None:
@@ -170,7 +170,11 @@ class LanguageModel(Model):
         return self.lm_head(y), state
 
     def _description(self) -> dict[str, Any]:
-        return {"input": "tokens", "task": "language", "vocab_size": self.vocab_size, "outputs": self.vocab_size}
+        vocab_size = getattr(self.embedding, "num_embeddings", self.vocab_size)
+        description = {"input": "tokens", "task": "language", "vocab_size": vocab_size}
+        if not self._head_is_tied():
+            description["own_head"] = {"bias": getattr(self.lm_head, "bias", None) is not None}
+        return description
 
     def _head_is_tied(self) -> bool:
         """False once the user has replaced, pruned or parametrised the head or the embedding."""
@@ -284,4 +288,4 @@ class SequenceModel(Model):
         return y, state
 
     def _description(self) -> dict[str, Any]:
-        return {"input": "features", "task": self.task, "features": self.features, "outputs": self.outputs}
+        return {"input": "features", "task": self.task, "features": self.features}

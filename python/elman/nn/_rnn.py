@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from elman.nn._cell import CELLS, cell_options, make_cell
 from elman.nn._common import Device, as_lengths, as_reset, check_count, check_range, check_shape
-from elman.nn._tracing import is_fx_proxy, record_as_leaf
+from elman.nn._tracing import for_scripting, is_fx_proxy, record_as_leaf
 
 
 class RNN(nn.Module):
@@ -71,6 +71,9 @@ class RNN(nn.Module):
 
     def flatten_parameters(self) -> None:
         """Does nothing. Code for `nn.GRU` calls this to lay weights out for cuDNN; the cells take any layout."""
+
+    def __prepare_scriptable__(self) -> "RNN":
+        return for_scripting(self)
 
     @overload
     @_overload_method
@@ -134,9 +137,8 @@ class RNN(nn.Module):
         data, batch_sizes, sorted_indices, unsorted_indices = input
         check_shape("input.data", data, "[steps, input_size]", [data.size(0), self.input_size])
         # No size becomes a Python number, which a trace would record as a constant.
-        present = torch.arange(batch_sizes[0], device="cpu") < batch_sizes.unsqueeze(
-            1
-        )  # [T, B], longest sequence first
+        columns = torch.arange(batch_sizes[0], device="cpu")  # type: ignore[call-overload]
+        present = columns < batch_sizes.unsqueeze(1)  # [T, B], longest sequence first
         step, column = present.nonzero().to(data.device, non_blocking=True).unbind(1)
         own_lengths = present.sum(0).to(data.device, non_blocking=True)
         if sorted_indices is not None and unsorted_indices is not None:

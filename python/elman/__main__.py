@@ -1,6 +1,8 @@
 """`python -m elman`: makes the model files that the `elman` program trains and runs."""
 
 import argparse
+import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,22 @@ from typing import Any
 import torch
 
 import elman
+from elman._description import WithoutInitialValues
 from elman._research import import_checkpoint
 from elman.nn._cell import CELLS
+
+_LIMITS = {
+    "dim": 2**16,
+    "depth": 2**10,
+    "expansion": 2**8,
+    "mlp": 2**8,
+    "conv": 2**16,
+    "slots": 2**16,
+    "vocab_size": 2**24,
+    "features": 2**20,
+    "outputs": 2**24,
+    "seed": 2**64 - 1,
+}
 
 
 def _model_file(text: str) -> Path:
@@ -50,8 +66,25 @@ def _add_constructor_flags(parser: argparse.ArgumentParser) -> None:
     add("--algorithm", help="a named GPU algorithm (default: auto)")
 
 
-def _new_model(seed: int, **arguments: Any) -> torch.nn.Module:
+def _new_model(**arguments: Any) -> torch.nn.Module:
+    for name, limit in _LIMITS.items():
+        if arguments.get(name, 0) > limit:
+            raise ValueError(f"--{name.replace('_', '-')} must be at most {limit}, but got {arguments[name]}")
+    seed = arguments.pop("seed")
+    with WithoutInitialValues():
+        count = sum(parameter.numel() for parameter in _construct(**arguments, device="meta").parameters())
+    needed = 3 * 4 * count  # exporting holds the float32 weights three times
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise ValueError(
+            f"a model of {count:,} parameters takes {needed / 1e9:,.0f} GB to write, and this machine has "
+            f"{memory / 1e9:,.0f}; lower --dim or --depth"
+        )
     torch.manual_seed(seed)
+    return _construct(**arguments)
+
+
+def _construct(**arguments: Any) -> torch.nn.Module:
     if not arguments.keys() & {"features", "outputs", "task", "timed"}:
         return elman.nn.LanguageModel(**arguments)
     if "vocab_size" in arguments:
@@ -86,7 +119,7 @@ def main(argv: list[str] | None = None) -> int:
             except (TypeError, ValueError) as error:
                 new.exit(2, f"{new.prog}: error: {error}\n")
         elman.export(model, output)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (MemoryError, OSError, RuntimeError, ValueError) as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1
     count = sum(parameter.numel() for parameter in model.parameters())
@@ -95,4 +128,6 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    # An exception, unlike the signal's default, lets `export` remove its unfinished file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(main())

@@ -1,6 +1,10 @@
 """`python -m elman new` and `import`."""
 
 import argparse
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 import torch
@@ -28,6 +32,17 @@ def test_runs_as_a_module(output):
     result = run_python("-m", "elman", "new", "--dim", 8, "-o", output)
     assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
     assert elman.load(output).state_size == 16
+
+
+def test_sigterm_leaves_no_unfinished_file(output):
+    with subprocess.Popen([sys.executable, "-m", "elman", "new", "--depth", "64", "-o", output]) as process:
+        while not any(output.parent.iterdir()):
+            assert process.poll() is None
+            time.sleep(0.01)
+        time.sleep(0.05)  # into the writing
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not any(output.parent.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -60,6 +75,8 @@ def test_new_passes_each_flag_to_the_constructor(arguments, output):
     ("flags", "message"),
     [
         ("--dim 0", "dim must be at least 1"),
+        ("--depth 1000000000", "--depth must be at most 1024"),
+        ("--dim 65536 --depth 1000", "GB to write"),
         ("--cell e99", "invalid choice"),
         ("--slots 4", "e63 has no option 'slots'"),
         ("--algorithm parallel", "must be one of auto, persistent, stepwise"),

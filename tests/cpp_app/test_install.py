@@ -64,6 +64,7 @@ def test_the_project_in_the_docs_builds_and_runs(prefix, shell, tmp_path):
         assert (example / name).read_text() in (ROOT / "docs" / "cpp.md").read_text()
     build(shell, example, tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     assert shell(tmp_path / "serve", RELEASE / "language.pt") == "the quick brown fox\njumps over the lazy dog.\n"
+    assert shell(tmp_path / "serve", RELEASE / "language.pt", "é, the quick").startswith("é, the quick brown")
     assert shell(tmp_path / "layer") == "y [100, 4, 32], h_n [4, 32], gradient [32, 32]\n"
 
 

@@ -7,6 +7,7 @@
 
 #include "files/errors.h"
 #include "program/commands.h"
+#include "program/flag_values.h"
 #include "program/log.h"
 #include "program/process.h"
 
@@ -111,6 +112,15 @@ void add_bench_flags(CLI::App& app, Flags& flags) {
   add_graph_flag(app, flags);
 }
 
+void check_values_strictly(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    if (!type.empty() && option->get_name() != "--prompt") {  // a switch has no type
+      option->transform(CLI::Validator(type == "INT" ? as_integer : type == "FLOAT" ? as_real : as_text, ""));
+    }
+  }
+}
+
 struct Command {
   const char* name;
   const char* summary;
@@ -176,6 +186,7 @@ int run_program(int argc, char** argv) {
     CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
     command.add_flags(subcommand, flags);
     add_common_flags(subcommand, flags);
+    check_values_strictly(subcommand);
     subcommand.footer(std::string("Examples:\n") + command.examples);
     examples += command.examples;
   }

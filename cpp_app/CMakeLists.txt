@@ -11,17 +11,23 @@ add_library(elman_data OBJECT
   data/array.cpp
   data/batcher.cpp
   data/dataset.cpp
+  data/order.cpp
   data/part.cpp
+  data/survey.cpp
   files/archive.cpp
   files/errors.cpp
   files/file.cpp
-  files/npy.cpp)
+  files/npy.cpp
+  files/output_file.cpp
+  files/zip.cpp)
 target_include_directories(elman_data PUBLIC . include)
 target_link_libraries(elman_data PUBLIC nlohmann_json::nlohmann_json)
 
 add_library(elman_runtime SHARED
   model/compiled_network.cpp
+  model/contract.cpp
   model/description.cpp
+  model/fingerprint.cpp
   model/library.cpp
   model/model.cpp
   model/quick_steps.cpp
@@ -31,9 +37,11 @@ add_library(elman_runtime SHARED
   streams/state_table.cpp
   streams/streams.cpp
   training/checkpoint.cpp
+  training/corpus.cpp
   training/learner.cpp
   training/recipe.cpp
   training/reporter.cpp
+  training/run_files.cpp
   training/scoring.cpp
   training/train.cpp)
 add_library(Elman::runtime ALIAS elman_runtime)

@@ -29,6 +29,27 @@ void Array::set_axes(Axes axes) {
   }
 }
 
+// In Fortran order the columns lie far apart. One read for each pays where its steps are many, and close together.
+bool Array::reads_by_column() const {
+  constexpr int64_t kFewestSteps = 256;
+  constexpr int64_t kWidestStride = 64;
+  return layout_.fortran_order && file_->bytes().size() > MappedFile::kResidentBytes && steps() >= kFewestSteps &&
+         strides_[1] <= kWidestStride;
+}
+
+void Array::read_columns(int64_t offset, int64_t steps) const {
+  const auto [sequence_stride, step_stride, column_stride] = strides_;
+  column_bytes_.resize((steps - 1) * step_stride + element().size);
+  column_.resize(steps);
+  for (int64_t column = 0; column < width(); ++column) {
+    file_->read_at(offset + column * column_stride, column_bytes_);
+    decode(element(), column_bytes_.data(), step_stride, column_);
+    for (int64_t step = 0; step < steps; ++step) {
+      values_[step * width() + column] = column_[step];
+    }
+  }
+}
+
 std::span<const double> Array::read(const Piece& piece) const {
   const auto [sequence_stride, step_stride, column_stride] = strides_;
   values_.resize(piece.size() * width());
@@ -36,7 +57,14 @@ std::span<const double> Array::read(const Piece& piece) const {
     return {};
   }
   const int64_t offset = layout_.offset + piece.sequence * sequence_stride + piece.begin * step_stride;
-  file_->will_read(offset, (piece.size() - 1) * step_stride + (width() - 1) * column_stride + element().size);
+  if (reads_by_column()) {
+    read_columns(offset, piece.size());
+    return values_;
+  }
+  // In Fortran order the piece is spread over all of the file, and the next sequence lies on the same pages.
+  if (!layout_.fortran_order) {
+    file_->will_read(offset, (piece.size() - 1) * step_stride + (width() - 1) * column_stride + element().size);
+  }
   const char* first = file_->bytes().data() + offset;
   if (width() == 1) {
     decode(element(), first, step_stride, values_);
@@ -54,16 +82,25 @@ std::string Array::place(int64_t sequence, int64_t step, int64_t column) const {
   return axes_.width ? cat(row, ", column ", column) : row;
 }
 
-std::string Array::fingerprint() const {
+std::string Array::fingerprint(Coverage coverage) const {
   constexpr size_t kSamples = 64;
-  constexpr size_t kSampleSize = 4096;
-  const std::string_view bytes = file_->bytes();
+  const size_t size = file_->bytes().size();
+  std::vector<char> buffer(coverage == Coverage::kSampled ? 4096 : 1 << 18);
+  const auto block_at = [&](size_t offset) {
+    const std::span block = std::span(buffer).first(std::min(buffer.size(), size - offset));
+    file_->read_at(offset, block);
+    return bytes_of(block);
+  };
   Hash hash;
   hash.add(shape_text(shape()));
-  for (size_t i = 0; i < kSamples; ++i) {
-    const size_t offset = i * bytes.size() / kSamples;
-    file_->will_read(offset, kSampleSize);
-    hash.add(bytes.substr(offset, kSampleSize));
+  if (coverage == Coverage::kSampled) {
+    for (size_t i = 0; i < kSamples; ++i) {
+      hash.add(block_at(i * size / kSamples));
+    }
+  } else {
+    for (size_t offset = 0; offset < size; offset += buffer.size()) {
+      hash.add_bulk(block_at(offset));
+    }
   }
   return hash.hex();
 }

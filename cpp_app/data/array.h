@@ -29,6 +29,9 @@ struct Axes {
   bool width = false;
 };
 
+// How much of a file its fingerprint reads. Checkpoints of release 0.1 hold the sampled kind, which misses most edits.
+enum class Coverage { kEveryByte, kSampled };
+
 class Array {
  public:
   static Array npy(const fs::path& path);
@@ -52,7 +55,7 @@ class Array {
   // Calls `visit(step, row)` for each step of a piece of any size.
   template <class Visit>
   void for_each_row(const Piece& piece, Visit visit) const {
-    const int64_t block = 1 + (int64_t{1} << 14) / width();
+    const int64_t block = 1 + (int64_t{1} << (reads_by_column() ? 19 : 14)) / width();
     for (int64_t begin = piece.begin; begin < piece.end; begin += block) {
       const int64_t end = std::min(begin + block, piece.end);
       const std::span<const double> values = read({piece.sequence, begin, end});
@@ -65,11 +68,13 @@ class Array {
   // For example "sequence 2, row 17, column 0". All count from 0, as NumPy does.
   [[nodiscard]] std::string place(int64_t sequence, int64_t step, int64_t column) const;
 
-  // Tells files apart by their size and samples of their bytes, without reading all of them.
-  [[nodiscard]] std::string fingerprint() const;
+  [[nodiscard]] std::string fingerprint(Coverage coverage) const;
 
  private:
   explicit Array(const fs::path& path) : file_(std::make_unique<MappedFile>(path)) {}
+
+  [[nodiscard]] bool reads_by_column() const;
+  void read_columns(int64_t offset, int64_t steps) const;
 
   std::unique_ptr<MappedFile> file_;
   ArrayLayout layout_;
@@ -77,6 +82,8 @@ class Array {
   std::array<int64_t, 3> sizes_ = {};
   std::array<int64_t, 3> strides_ = {};
   mutable std::vector<double> values_;
+  mutable std::vector<char> column_bytes_;
+  mutable std::vector<double> column_;
 };
 
 }  // namespace elman::detail

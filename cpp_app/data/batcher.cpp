@@ -1,6 +1,7 @@
 #include "data/batcher.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace elman::detail {
@@ -50,10 +51,12 @@ const Batch* Batcher::next() {
   const bool language = task() == Task::kLanguage;
   batch_.tokens.assign(language ? cells : 0, 0);
   batch_.features.assign(language ? 0 : cells * dataset_->inputs().array().width(), 0);
-  batch_.labels.assign(cells, kNoTarget);
-  batch_.values.assign(task() == Task::kRegression ? cells * dataset_->targets().width() : 0, 0);
+  const bool regression = task() == Task::kRegression;
+  batch_.labels.assign(regression ? 0 : cells, kNoTarget);
+  batch_.values.assign(regression ? cells * dataset_->targets().width() : 0, std::numeric_limits<float>::quiet_NaN());
   batch_.input_count = 0;
   batch_.target_count = 0;
+  batch_.value_count = 0;
   for (int64_t lane = 0; lane < batch_.lanes; ++lane) {
     Piece& left = position_.lanes[lane];
     if (left.size() > 0) {
@@ -78,14 +81,19 @@ void Batcher::fill_lane(int64_t lane, const Piece& piece) {
   const Piece due = dataset_->targets_of(piece);
   const std::span<const double> targets = dataset_->targets().read(due);
   const int64_t first_due = first + piece.size() - due.size();
-  if (task() == Task::kRegression) {
-    std::fill_n(batch_.labels.begin() + first_due, due.size(), 0);
-    std::copy(targets.begin(), targets.end(), batch_.values.begin() + first_due * dataset_->targets().width());
-  } else {
-    std::copy(targets.begin(), targets.end(), batch_.labels.begin() + first_due);
+  const int64_t width = dataset_->targets().width();
+  for (int64_t step = 0; step < due.size(); ++step) {
+    const std::span<const double> row = targets.subspan(step * width, width);
+    const int64_t present = width - std::ranges::count_if(row, [&](double it) { return dataset_->is_missing(it); });
+    if (task() == Task::kRegression) {
+      std::copy(row.begin(), row.end(), batch_.values.begin() + (first_due + step) * width);
+    } else if (present > 0) {
+      batch_.labels[first_due + step] = static_cast<int64_t>(row[0]);
+    }
+    batch_.target_count += present > 0 ? 1 : 0;
+    batch_.value_count += present;
   }
   batch_.input_count += piece.size();
-  batch_.target_count += due.size();
 }
 
 int64_t useful_lanes(const Order& order, int64_t most) {

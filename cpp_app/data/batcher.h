@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/part.h"
+#include "data/order.h"
 
 namespace elman::detail {
 
@@ -17,11 +17,12 @@ struct Batch {
   int64_t steps = 0;
   std::vector<int64_t> tokens;  // [lanes, steps], or
   std::vector<float> features;  // [lanes, steps, F]
-  std::vector<int64_t> labels;  // [lanes, steps]: the token or class; 0 for regression; or kNoTarget
-  std::vector<float> values;    // [lanes, steps, O], for regression
+  std::vector<int64_t> labels;  // [lanes, steps]: the token or class, or kNoTarget; or, for regression,
+  std::vector<float> values;    // [lanes, steps, O], with NaN where there is no target
   std::vector<uint8_t> fresh;   // [lanes]: 1 where the state starts from zero
   int64_t input_count = 0;      // without padding
-  int64_t target_count = 0;
+  int64_t target_count = 0;     // steps that have a target, or part of one
+  int64_t value_count = 0;      // labels or values, without the missing ones
 };
 
 class Batcher {

@@ -1,6 +1,8 @@
 #include "data/dataset.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <cmath>
 #include <iomanip>
 #include <limits>
@@ -10,22 +12,16 @@
 namespace elman::detail {
 namespace {
 
-// Throws at the first value of the piece that is not `valid`.
-template <class Valid>
-void check_values(const Array& array, const Piece& piece, Valid valid, const std::string& expected) {
-  array.for_each_row(piece, [&](int64_t step, std::span<const double> row) {
-    for (int64_t column = 0; column < std::ssize(row); ++column) {
-      if (!valid(row[column])) {
-        fail(array.path(), array.place(piece.sequence, step, column), " holds ", std::setprecision(16), row[column],
-             "; expected ", expected);
-      }
-    }
-  });
+[[noreturn]] void reject(const Array& array, int64_t sequence, int64_t step, int64_t column, double value,
+                         const std::string& expected) {
+  fail(array.path(), array.place(sequence, step, column), " holds ", std::setprecision(16), value, "; expected ",
+       expected);
 }
 
-void check_finite(const Array& array, const Piece& piece) {
-  const auto fits_float32 = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
-  check_values(array, piece, fits_float32, "a finite float32 value");
+bool fits_float32(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
+
+bool is_index(double value, int64_t count) {
+  return value >= 0 && value < static_cast<double>(count) && value == static_cast<double>(static_cast<int64_t>(value));
 }
 
 void check_indices(const Array& array, const Piece& piece, const char* what, int64_t count) {
@@ -33,10 +29,60 @@ void check_indices(const Array& array, const Piece& piece, const char* what, int
   if (element.kind == 'u' && element.size < 8 && (int64_t{1} << (8 * element.size)) <= count) {
     return;  // no value of this type is out of range, so a corpus of text is never scanned
   }
-  const auto in_range = [count = static_cast<double>(count)](double value) {
-    return value >= 0 && value < count && value == static_cast<double>(static_cast<int64_t>(value));
+  array.for_each_row(piece, [&](int64_t step, std::span<const double> row) {
+    if (!is_index(row[0], count)) {
+      reject(array, piece.sequence, step, 0, row[0], cat(what, " from 0 to ", count - 1));
+    }
+  });
+}
+
+void check_features(const Array& array, const Piece& piece, bool timed, ColumnSurvey& survey) {
+  array.for_each_row(piece, [&](int64_t step, std::span<const double> row) {
+    if (const auto bad = std::ranges::find_if_not(row, fits_float32); bad != row.end()) {
+      reject(array, piece.sequence, step, bad - row.begin(), *bad, "a finite float32 value");
+    }
+    if (timed && row.back() < 0) {
+      reject(array, piece.sequence, step, array.width() - 1, row.back(),
+             "a time step dt of at least 0; are the rows in order of time?");
+    }
+    survey.add(piece.sequence, step, row);
+  });
+}
+
+// What a file is, if it begins as a format whose bytes are neither text nor ids. Otherwise null.
+const char* packed_format(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  struct Format {
+    size_t offset;
+    std::string_view magic;
+    const char* name;
   };
-  check_values(array, piece, in_range, cat(what, " from 0 to ", count - 1));
+  constexpr std::array kFormats = {Format{0, "\x1f\x8b\x08"sv, "gzip"},
+                                   Format{0, "PK\3\4"sv, "zip, .npz or torch.save"},
+                                   Format{4, "1AY&SY"sv, "bzip2"},
+                                   Format{0, "\xfd\x37zXZ\0"sv, "xz"},
+                                   Format{0, "\x28\xb5\x2f\xfd"sv, "Zstandard"},
+                                   Format{0, "\x04\x22\x4d\x18"sv, "LZ4"},
+                                   Format{0, "7z\xbc\xaf\x27\x1c"sv, "7z"},
+                                   Format{0, "Rar!\x1a\x07"sv, "RAR"},
+                                   Format{257, "ustar"sv, "tar"},
+                                   Format{0, "PAR1\x15"sv, "Parquet"},
+                                   Format{0, "ARROW1\0"sv, "Arrow"},
+                                   Format{0, "\x89HDF\r\n"sv, "HDF5"},
+                                   Format{0, "%PDF-"sv, "PDF"},
+                                   Format{0, "\x80\x02\x8a\x0a"sv, "torch.save"},
+                                   Format{0, "\x80\x04\x95"sv, "pickle"},
+                                   Format{0, "\x80\x05\x95"sv, "pickle"}};
+  const auto* found = std::ranges::find_if(kFormats, [&](const Format& format) {
+    return bytes.substr(std::min(format.offset, bytes.size())).starts_with(format.magic);
+  });
+  return found == kFormats.end() ? nullptr : found->name;
+}
+
+bool has_numpy_extension(const fs::path& path) {
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return extension == ".npy" || extension == ".npz";
 }
 
 void check_integers(const Array& array, const char* what) {
@@ -54,7 +100,7 @@ Array open_tokens(const DataFiles& files, const ModelInfo& model) {
     }
     return Array::raw(files.data, type == "u16" ? 2 : 4);
   }
-  if (type == "auto" && (looks_like_npy || files.data.extension() == ".npy" || files.data.extension() == ".npz")) {
+  if (type == "auto" && (looks_like_npy || has_numpy_extension(files.data))) {
     return Array::npy(files.data);
   }
   if (!model.byte_level()) {
@@ -64,11 +110,15 @@ Array open_tokens(const DataFiles& files, const ModelInfo& model) {
   return Array::raw(files.data, 1);
 }
 
-Array open_inputs(const DataFiles& files, const ModelInfo& model) {
-  const std::string& type = files.data_type;
+void check_data_type(const std::string& type) {
   if (type != "auto" && type != "text" && type != "u16" && type != "u32") {
     throw UsageError(cat("data_type must be auto, text, u16 or u32, got ", type));
   }
+}
+
+Array open_inputs(const DataFiles& files, const ModelInfo& model) {
+  const std::string& type = files.data_type;
+  check_data_type(type);
   if (model.input == InputKind::kTokens) {
     Array tokens = open_tokens(files, model);
     check_integers(tokens, "token ids");
@@ -137,27 +187,56 @@ Inputs::Inputs(const DataFiles& files, const ModelInfo& model) : array_(open_inp
   if (!files.lengths.empty()) {
     lengths_ = read_lengths(files.lengths, array_);
   }
+  ColumnSurvey survey(array_);
   for (int64_t sequence = 0; sequence < sequences(); ++sequence) {
     const Piece piece = {sequence, 0, length(sequence)};
     if (model.input == InputKind::kTokens) {
       check_indices(array_, piece, "a token id", model.vocab_size);
     } else {
-      check_finite(array_, piece);
+      check_features(array_, piece, model.timed, survey);
     }
+  }
+  findings_ = survey.findings();
+  if (const char* format = packed_format(MappedFile(files.data).bytes()); format && files.data_type != "text") {
+    findings_.push_back({cat(files.data.string(), ": this looks like a ", format, " file, and its bytes are read as ",
+                             "they are; unpack or convert it first")});
   }
 }
 
-std::string Inputs::fingerprint() const {
-  return Hash().add(array_.fingerprint()).add(bytes_of(std::span(lengths_))).hex();
+std::string Inputs::fingerprint(Coverage coverage) const {
+  return Hash().add(array_.fingerprint(coverage)).add(bytes_of(std::span(lengths_))).hex();
 }
 
-Dataset::Dataset(const DataFiles& files, const ModelInfo& model) : inputs_(files, model), task_(model.task) {
-  if (task_ == Task::kLanguage) {
-    if (!files.targets.empty()) {
-      fail(files.targets, "a language model takes no targets: it predicts the next token");
-    }
-    return;
+Dataset::Dataset(const DataFiles& files, const ModelInfo& model, const Log& log)
+    : inputs_(files, model), task_(model.task) {
+  std::vector<Finding> findings = inputs_.findings();
+  if (task_ != Task::kLanguage) {
+    open_targets(files, model);
+    std::ranges::copy(check_targets(model), std::back_inserter(findings));
+  } else if (!files.targets.empty()) {
+    fail(files.targets, "a language model takes no targets: it predicts the next token");
+  } else if (model.outputs < model.vocab_size) {
+    fail(files.data, "the model cannot predict the next token: it has ", model.outputs, " outputs for ",
+         model.vocab_size, " tokens");
   }
+  for (const Finding& finding : findings) {
+    if (finding.fatal) {
+      throw Error(finding.text);
+    }
+    if (log) {
+      log(LogLevel::kWarning, finding.text);
+    }
+  }
+  if (missing_values_ > 0 && missing_values_ == target_values_) {
+    fail(files.targets, "every target is missing");
+  }
+  if (missing_values_ > 0 && log) {
+    log(LogLevel::kInfo, cat(files.targets.string(), ": ", missing_values_, " of ", target_values_,
+                             " targets are missing, and are left out of the loss and the scores"));
+  }
+}
+
+void Dataset::open_targets(const DataFiles& files, const ModelInfo& model) {
   if (files.targets.empty()) {
     fail(files.data, "these features need a file of targets");
   }
@@ -166,14 +245,41 @@ Dataset::Dataset(const DataFiles& files, const ModelInfo& model) : inputs_(files
     task_ = targets.element().is_integer() ? Task::kClassification : Task::kRegression;
   }
   match_target_axes(targets, inputs_.array(), task_ == Task::kRegression ? model.outputs : 1);
+}
+
+std::vector<Finding> Dataset::check_targets(const ModelInfo& model) {
+  const bool regression = task_ == Task::kRegression;
+  ColumnSurvey survey(targets());
   for (int64_t sequence = 0; sequence < inputs_.sequences(); ++sequence) {
-    const Piece piece = targets_of(whole(sequence));
-    if (task_ == Task::kRegression) {
-      check_finite(targets, piece);
-    } else {
-      check_indices(targets, piece, "a class", model.outputs);
-    }
+    targets().for_each_row(targets_of(whole(sequence)), [&](int64_t step, std::span<const double> row) {
+      for (int64_t column = 0; column < std::ssize(row); ++column) {
+        if (const double value = row[column]; is_missing(value)) {
+          ++missing_values_;
+        } else if (regression ? !fits_float32(value) : !is_index(value, model.outputs)) {
+          reject(targets(), sequence, step, column, value,
+                 regression ? "a finite float32 value, or NaN for none"
+                            : cat("a class from 0 to ", model.outputs - 1, ", or -100 for none"));
+        }
+      }
+      target_values_ += std::ssize(row);
+      if (regression) {
+        survey.add(sequence, step, row);
+      }
+    });
   }
+  return survey.findings();
+}
+
+bool Dataset::has_target(const Piece& piece) const {
+  const Piece due = targets_of(piece);
+  if (missing_values_ == 0) {
+    return due.size() > 0;
+  }
+  bool found = false;
+  targets().for_each_row(due, [&](int64_t /*step*/, std::span<const double> row) {
+    found = found || !std::ranges::all_of(row, [this](double target) { return is_missing(target); });
+  });
+  return found;
 }
 
 Piece Dataset::whole(int64_t sequence) const {
@@ -192,8 +298,22 @@ Piece Dataset::targets_of(const Piece& piece) const {
   return piece;
 }
 
-std::string Dataset::fingerprint() const {
-  return Hash().add(inputs_.fingerprint()).add(targets().fingerprint()).hex();
+std::string Dataset::fingerprint(Coverage coverage) const {
+  const bool inputs_say_it_all = !targets_ && coverage == Coverage::kEveryByte;
+  return Hash().add(inputs_.fingerprint(coverage)).add(inputs_say_it_all ? "" : targets().fingerprint(coverage)).hex();
+}
+
+int64_t features_in(const DataFiles& files) {
+  check_data_type(files.data_type);
+  const MappedFile file(files.data);
+  if (!file.bytes().starts_with(kNpyMagic)) {
+    return 0;
+  }
+  const ArrayLayout layout = parse_npy(file.bytes(), files.data);
+  if (layout.element.is_integer() && layout.shape.size() < 3 && files.targets.empty()) {
+    return 0;
+  }
+  return layout.shape.size() < 2 ? 1 : layout.shape.back();
 }
 
 }  // namespace elman::detail

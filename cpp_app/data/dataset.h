@@ -1,11 +1,13 @@
 // Data files, opened for a model: every shape and every value is checked before any work starts.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "data/array.h"
+#include "data/survey.h"
 #include "elman/offline.h"
 
 namespace elman::detail {
@@ -20,17 +22,21 @@ class Inputs {
   [[nodiscard]] int64_t length(int64_t sequence) const {
     return lengths_.empty() ? array_.steps() : lengths_[sequence];
   }
-  [[nodiscard]] std::string fingerprint() const;
+  [[nodiscard]] bool has_lengths() const { return !lengths_.empty(); }
+  [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
+  [[nodiscard]] std::string fingerprint(Coverage coverage) const;
 
  private:
   Array array_;
   std::vector<int64_t> lengths_;
+  std::vector<Finding> findings_;
 };
 
 // Inputs with their targets. The target of a token is the next token.
 class Dataset {
  public:
-  Dataset(const DataFiles& files, const ModelInfo& model);
+  // Doubtful values and the number of missing targets go to `log`, if there is one.
+  Dataset(const DataFiles& files, const ModelInfo& model, const Log& log = {});
 
   [[nodiscard]] const Inputs& inputs() const { return inputs_; }
   [[nodiscard]] const fs::path& path() const { return inputs_.array().path(); }
@@ -46,12 +52,26 @@ class Dataset {
   // The rows of targets() that are due at the last steps of a piece: at all of them, at one, or at none.
   [[nodiscard]] Piece targets_of(const Piece& piece) const;
 
-  [[nodiscard]] std::string fingerprint() const;
+  // NaN marks a missing target, and so does the class -100, as in PyTorch's losses.
+  [[nodiscard]] bool is_missing(double target) const {
+    return std::isnan(target) || (task_ == Task::kClassification && target == -100);
+  }
+  [[nodiscard]] bool has_target(const Piece& piece) const;
+
+  [[nodiscard]] std::string fingerprint(Coverage coverage) const;
 
  private:
+  void open_targets(const DataFiles& files, const ModelInfo& model);
+  std::vector<Finding> check_targets(const ModelInfo& model);
+
   Inputs inputs_;
   std::optional<Array> targets_;
   Task task_;
+  int64_t target_values_ = 0;
+  int64_t missing_values_ = 0;
 };
+
+// The width of the features in a file, as far as the file alone tells; 0 if it may hold tokens.
+int64_t features_in(const DataFiles& files);
 
 }  // namespace elman::detail

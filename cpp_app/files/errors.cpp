@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <new>
 #include <stdexcept>
 #include <string_view>
+#include <system_error>
 
 namespace elman::detail {
 
@@ -15,6 +17,8 @@ std::string shape_text(std::span<const int64_t> shape) {
   }
   return cat('[', text, ']');
 }
+
+std::string last_system_error() { return std::generic_category().message(errno); }
 
 std::string cause_of(const std::exception& error) {
   std::string_view text = error.what();

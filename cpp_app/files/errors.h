@@ -43,6 +43,9 @@ void check_range(const char* option, Number value, std::type_identity_t<Number> 
 // For example "[3, 4]".
 std::string shape_text(std::span<const int64_t> shape);
 
+// What errno says.
+std::string last_system_error();
+
 // The one line of a libtorch error that says what went wrong.
 std::string cause_of(const std::exception& error);
 

@@ -1,8 +1,7 @@
-// Reading files through a memory map, and replacing them atomically.
+// Reading files through a memory map.
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <span>
 #include <string_view>
 
@@ -41,42 +40,22 @@ class MappedFile {
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
 
+  // Files up to this size stay in memory once read.
+  static constexpr size_t kResidentBytes = size_t{8} << 20;
+
+  // Copies bytes without mapping them, for reads that are spread over a large file.
+  void read_at(size_t offset, std::span<char> out) const;
+
   // Announces a read within these bytes, and unmaps the pages of earlier reads elsewhere. They would otherwise grow the
   // resident set to the size of the file.
   void will_read(size_t offset, size_t extent) const;
 
  private:
   fs::path path_;
+  Descriptor file_;
   void* address_ = nullptr;
   size_t size_ = 0;
   mutable std::span<char> resident_;
 };
-
-// A file that takes the place of `path` on commit(). Until then, and after any failure or crash, `path` is untouched.
-class AtomicFile {
- public:
-  explicit AtomicFile(const fs::path& path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
-
-  void append(std::string_view bytes);
-  void write_at(int64_t offset, std::string_view bytes);
-  void resize(int64_t size);
-  void commit();
-
- private:
-  void check(bool succeeded) const;
-
-  fs::path path_;     // as the user spelled it
-  fs::path target_;   // with symbolic links followed
-  fs::path partial_;  // a fixed name, so that crashes leave one such file and not many
-  Descriptor file_;
-  int64_t end_ = 0;
-  bool committed_ = false;
-};
-
-// Throws now what writing `output` would throw after the work, or if it would replace one of `others`.
-void check_output(const fs::path& output, std::initializer_list<fs::path> others);
 
 }  // namespace elman::detail

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -37,6 +38,19 @@ class Hash {
       value_ = mix(value_ ^ word);
     }
     return *this;
+  }
+
+  // Several times as quick on long input, because four chains run side by side. Its values are not those of add().
+  Hash& add_bulk(std::string_view bytes) {
+    std::array<uint64_t, 4> chains = {0, 1, 2, 3};
+    for (; bytes.size() >= sizeof chains; bytes.remove_prefix(sizeof chains)) {
+      for (size_t i = 0; i < chains.size(); ++i) {
+        uint64_t word = 0;
+        std::memcpy(&word, bytes.data() + i * sizeof word, sizeof word);
+        chains[i] = mix(chains[i] ^ word);
+      }
+    }
+    return add({reinterpret_cast<const char*>(chains.data()), sizeof chains}).add(bytes);
   }
 
   [[nodiscard]] uint64_t value() const { return value_; }

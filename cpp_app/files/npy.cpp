@@ -176,6 +176,7 @@ ArrayLayout parse_npy(std::string_view file, const fs::path& source) {
     header.reject("it lacks descr, fortran_order or shape");
   }
   layout.element = *element;
+  layout.fortran_order = *fortran_order;
 
   if (std::find(layout.shape.begin(), layout.shape.end(), 0) != layout.shape.end()) {
     fail(source, "the array is empty: its shape is ", shape_text(layout.shape));

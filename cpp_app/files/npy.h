@@ -24,6 +24,7 @@ struct ArrayLayout {
   Element element;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;  // bytes
+  bool fortran_order = false;    // the first axis varies fastest
   int64_t offset = 0;            // bytes before the first number
 };
 

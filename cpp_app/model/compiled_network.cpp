@@ -52,6 +52,9 @@ class CompiledNetwork final : public Network {
 }  // namespace
 
 std::shared_ptr<const Network> load_compiled(const fs::path& path, const ModelOptions& options) {
+  // In PyTorch 2.11 the loader parses into one static JSON object, so two threads could get each other's metadata.
+  static std::mutex loader_mutex;
+  const std::lock_guard lock(loader_mutex);
   const auto metadata = AOTIModelPackageLoader::load_metadata_from_package(path.string(), kModelName);
   if (!metadata.contains(kDescriptionName)) {
     fail(path, "this .pt2 has no ", kDescriptionName, " in its metadata; write it with elman.export");
@@ -60,6 +63,7 @@ std::shared_ptr<const Network> load_compiled(const fs::path& path, const ModelOp
   info.compiled = true;
   read_description(metadata.at(kDescriptionName), path, info);
   info.fingerprint = Hash().add(MappedFile(path).bytes()).hex();
+  info.weights_fingerprint = info.fingerprint;
 
   const std::string built_for = cat("this .pt2 was compiled for ", info.dtype, " on ", info.device);
   const std::string device = resolve_device(options.device);

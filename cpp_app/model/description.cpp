@@ -29,6 +29,7 @@ void read_description(const std::string& json, const fs::path& source, ModelInfo
       info.input = InputKind::kFeatures;
       info.task = task == "regression" ? Task::kRegression : Task::kClassification;
       info.features = size("features");
+      info.timed = description.value(nlohmann::json::json_pointer("/arguments/timed"), false);
     } else {
       fail(source, kDescriptionName, " names the unknown pair of input ", input.dump(), " and task ", task.dump());
     }
@@ -44,12 +45,30 @@ void read_description(const std::string& json, const fs::path& source, ModelInfo
   info.metadata = json;
 }
 
+std::string stock_architecture(const ModelInfo& info) {
+  if (info.metadata.empty()) {
+    return "";
+  }
+  const auto description = nlohmann::json::parse(info.metadata);
+  const std::string kind = description.value("class", "");
+  const bool stock = (kind == "LanguageModel" || kind == "SequenceModel") && !description.contains("changed");
+  return stock && description.contains("arguments") ? description["arguments"].dump() : "";
+}
+
 void check_options(const ModelOptions& options) {
   const std::string& dtype = options.dtype;
   if (dtype != "auto" && dtype != "float32" && dtype != "bfloat16" && dtype != "float16") {
     throw UsageError(cat("dtype must be auto, float32, bfloat16 or float16, got ", dtype));
   }
-  check_range("features", options.features, 0, kMaxSize);
+  check_range("features", options.features, 0, kMostFeatures);
+}
+
+void log_warnings(const ModelInfo& info, const Log& log) {
+  for (const std::string& warning : info.warnings) {
+    if (log) {
+      log(LogLevel::kWarning, warning);
+    }
+  }
 }
 
 }  // namespace elman::detail

@@ -4,21 +4,63 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
+#include <caffe2/serialize/crc_alt.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/cuda.h>
 #include <torch/version.h>
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 #include "elman/ops.h"
 #include "files/file.h"
+#include "files/zip.h"
 #include "model/description.h"
 #include "model/network.h"
 #include "model/script_network.h"
 
 namespace elman {
 namespace detail {
+namespace {
+
+using caffe2::serialize::PyTorchStreamReader;
+
+bool matches(PyTorchStreamReader& archive, const std::string& record, uint32_t checksum) {
+  try {
+    const auto [data, size] = archive.getRecord(record);
+    return crc32_fast(data.get(), size) == checksum;
+  } catch (const c10::Error& error) {
+    if (is_out_of_memory(error)) {
+      throw;
+    }
+    return false;  // it does not even inflate
+  }
+}
+
+// The names of the file's records, each of which has passed its checksum.
+std::vector<std::string> checked_records(const fs::path& path) {
+  const MappedFile file(path);
+  if (!file.bytes().starts_with("PK")) {
+    fail(path, "not a model file; expected a .pt or .pt2 from elman.export or torch.jit.save");
+  }
+  std::optional<PyTorchStreamReader> archive;
+  std::vector<std::string> records;
+  try {
+    records = archive.emplace(path.string()).getAllRecords();
+  } catch (const c10::Error&) {
+    fail(path, "not a model file, or a truncated one: it does not open as a PyTorch archive");
+  }
+  const auto checksums = stored_checksums(file.bytes(), path);
+  for (const std::string& record : records) {
+    if (!checksums.contains(record) || !matches(*archive, record, checksums.at(record))) {
+      fail(path, "the file is damaged: ", record, " fails its checksum");
+    }
+  }
+  return records;
+}
+
+}  // namespace
 
 at::Tensor Network::example_input(int64_t batch, int64_t steps) const {
   return info_.input == InputKind::kTokens ? at::zeros({batch, steps}, floats().dtype(at::kLong))
@@ -39,15 +81,7 @@ at::ScalarType scalar_type(const std::string& dtype) {
 }
 
 FileKind kind_of_file(const fs::path& path) {
-  if (!MappedFile(path).bytes().starts_with("PK")) {
-    fail(path, "not a model file; expected a .pt or .pt2 from elman.export or torch.jit.save");
-  }
-  std::vector<std::string> records;
-  try {
-    records = caffe2::serialize::PyTorchStreamReader(path.string()).getAllRecords();
-  } catch (const c10::Error&) {
-    fail(path, "not a model file, or a truncated one: it does not open as a PyTorch archive");
-  }
+  const std::vector<std::string> records = checked_records(path);
   const auto has = [&](std::string_view name) {
     return std::any_of(records.begin(), records.end(), [&](const std::string& it) { return it.starts_with(name); });
   };
@@ -61,6 +95,17 @@ FileKind kind_of_file(const fs::path& path) {
        has("data.pkl") ? "not a model file: it comes from torch.save, and holds no TorchScript code"
                        : "not a model file: it holds neither TorchScript nor AOTInductor code",
        "; write it with elman.export");
+}
+
+Model preferring_features(const Model& model, int64_t features) {
+  const auto* script = dynamic_cast<const ScriptNetwork*>(Network::of(model).get());
+  Model fitted = model;
+  if (script != nullptr) {
+    auto copy = std::make_shared<ScriptNetwork>(*script);
+    blaming(model.path(), [&] { copy->prefer_features(features); });
+    Network::of(fitted) = std::move(copy);
+  }
+  return fitted;
 }
 
 }  // namespace detail

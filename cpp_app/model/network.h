@@ -20,16 +20,17 @@ class Network {
     at::Tensor state;  // [B, state_size], float32
   };
 
-  Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
   static const std::shared_ptr<const Network>& of(const Model& model) { return model.network_; }
+  static std::shared_ptr<const Network>& of(Model& model) { return model.network_; }
 
   // x is int64 [B, T] or float32 [B, T, features]. `lengths` is undefined, or int64 [B] if takes_lengths().
   [[nodiscard]] virtual Result forward(const at::Tensor& x, const at::Tensor& state,
                                        const at::Tensor& lengths) const = 0;
   [[nodiscard]] virtual bool takes_lengths() const = 0;
+  [[nodiscard]] virtual bool is_random() const { return false; }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] const ModelInfo& info() const { return info_; }
@@ -47,6 +48,7 @@ class Network {
 
  protected:
   Network(fs::path path, const std::string& device) : path_(std::move(path)), device_(device) { info_.device = device; }
+  Network(const Network&) = default;
 
   fs::path path_;
   at::Device device_;
@@ -61,7 +63,7 @@ at::ScalarType scalar_type(const std::string& dtype);
 
 enum class FileKind { kScript, kCompiled };
 
-// Throws if the file is no model.
+// Throws if the file is no model, or is damaged.
 FileKind kind_of_file(const fs::path& path);
 
 std::shared_ptr<const Network> load_compiled(const fs::path& path, const ModelOptions& options);

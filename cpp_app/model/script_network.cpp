@@ -6,22 +6,20 @@
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <mutex>
 #include <set>
 #include <sstream>
 #include <unordered_set>
 
 #include "files/hash.h"
+#include "model/contract.h"
 #include "model/description.h"
+#include "model/fingerprint.h"
 #include "model/quick_steps.h"
 
 namespace elman::detail {
 namespace {
-
-// Two unequal sizes, so that a module that confuses the axes fails the probe.
-constexpr int64_t kProbeBatch = 2;
-constexpr int64_t kProbeSteps = 3;
 
 constexpr const char* kContract = "forward(x, state: Optional[Tensor]) -> (y, state)";
 
@@ -42,55 +40,73 @@ class WarnOnce final : public c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard installed_{this};
 };
 
-std::string fingerprint_of(const std::vector<NamedTensor>& tensors) {
-  Hash hash;
-  for (const NamedTensor& named : tensors) {
-    const at::Tensor values = named.tensor.detach().cpu().contiguous();
-    hash.add(named.name).add({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+// The names of a module's own tensors that stay float32. Elman's modules list them, but did not in release 0.1.
+std::vector<std::string> float32_names(const torch::jit::Module& module, bool is_described) {
+  std::vector<std::string> names;
+  if (module.hasattr("_never_half")) {
+    for (const c10::IValue& name : module.attr("_never_half").toTupleRef().elements()) {
+      names.push_back(name.toStringRef());
+    }
+  } else if (is_described || module.type()->name()->qualifiedName().starts_with("__torch__.elman.nn.")) {
+    names = {"input_mean", "input_std",        "target_mean",      "target_std",
+             "log_dt",     "Lambda_log_decay", "Lambda_frequency", "scale"};
   }
-  return hash.hex();
+  return names;
+}
+
+std::string text_of(caffe2::serialize::PyTorchStreamReader& archive, const std::string& record) {
+  const auto [data, size] = archive.getRecord(record);
+  return {static_cast<const char*>(data.get()), size};
 }
 
 }  // namespace
 
-bool NamedTensor::stays_float32() const {
-  const std::string_view last = std::string_view(name).substr(name.rfind('.') + 1);
-  constexpr std::array kStatistics = {"input_mean", "input_std", "target_mean", "target_std"};
-  return std::find(kStatistics.begin(), kStatistics.end(), last) != kStatistics.end() || last.starts_with("log_dt") ||
-         last.starts_with("Lambda") || last.starts_with("scale");
-}
-
 ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
     : Network(path, resolve_device(options.device)) {
   const c10::NoGradGuard no_grad;
-  load();
+  const std::string code = load();
   check_signature();
   forward_ = with_our_layers(module_->get_method("forward"));
   if (device_.is_cpu()) {
     quick_forward_ = with_quick_steps(module_->get_method("forward"));
   }
   collect_tensors();
-  info_.fingerprint = fingerprint_of(tensors_);
+  // Saving a model again may spell its code differently, so the code counts only where nothing else describes it.
+  const std::string stock = stock_architecture(info_);
+  info_.fingerprint = Hash().add(attributes_fingerprint(*module_)).add(stock.empty() ? code : stock).hex();
+  info_.weights_fingerprint = weights_fingerprint(tensors_);
+
   info_.dtype = options.dtype == "auto" ? "float32" : options.dtype;
   cast(scalar_type(info_.dtype));
+  if (const std::string fault = find_non_finite(); !fault.empty()) {
+    info_.warnings.push_back(cat(path_.string(), ": ", fault, " in ", info_.dtype));
+  }
   set_training(false);
   if (info_.metadata.empty()) {
-    discover_input(options.features, scalar_type(info_.dtype));
+    discover_input(options.features);
   } else {
-    probe();
+    probe(2, 3);
+  }
+  if (stock.empty()) {
+    check_behaviour();
   }
 }
 
-ScriptNetwork::~ScriptNetwork() = default;
-
-void ScriptNetwork::load() {
+// Returns a hash of the code and of its constants, which in a frozen module are the weights.
+std::string ScriptNetwork::load() {
   // The description comes first, so that a model of a later release says so, and not that it has an unknown op.
   constexpr std::string_view kExtra = "extra/";
   caffe2::serialize::PyTorchStreamReader archive(path_.string());
+  std::vector<std::string> sources;
+  Hash hash;
   for (const std::string& record : archive.getAllRecords()) {
     if (record.starts_with(kExtra)) {
-      const auto [data, size] = archive.getRecord(record);
-      extra_files_[record.substr(kExtra.size())].assign(static_cast<const char*>(data.get()), size);
+      extra_files_[record.substr(kExtra.size())] = text_of(archive, record);
+    } else if (record.starts_with("code/") && record.ends_with(".py")) {
+      sources.push_back(text_of(archive, record));
+      is_quantized_ = is_quantized_ || sources.back().find("ops.quantized.") != std::string::npos;
+    } else if (record.starts_with("constants")) {
+      hash.add_bulk(text_of(archive, record));
     }
   }
   if (extra_files_.contains(kDescriptionName)) {
@@ -98,13 +114,16 @@ void ScriptNetwork::load() {
   }
 
   try {
-    module_ = std::make_unique<torch::jit::Module>(torch::jit::load(path_.string(), device_));
+    // The debug records hold paths of the machine that made the file, and serialize() would pass them on.
+    module_ =
+        std::make_shared<torch::jit::Module>(torch::jit::load(path_.string(), device_, /*load_debug_files=*/false));
   } catch (const std::exception& error) {
     if (const std::string cause = cause_of(error); cause.starts_with("Unknown builtin op")) {
       fail(path_, cause, " Load the library that defines it first (--load-library, or elman::load_library)");
     }
     throw;
   }
+  return hash.add(code_fingerprint(sources)).hex();
 }
 
 void ScriptNetwork::check_signature() {
@@ -124,15 +143,23 @@ void ScriptNetwork::check_signature() {
       !schema.returns().at(0).type()->isSubtypeOf(*c10::TupleType::create({tensor, tensor}))) {
     fail(path_, "the module has the wrong signature; expected ", kContract, ", got ", schema);
   }
-  takes_lengths_ = takes(3, tensor) && arguments[3].name() == "lengths";
+  has_lengths_argument_ = takes(3, tensor) && arguments[3].name() == "lengths";
 }
 
 void ScriptNetwork::collect_tensors() {
+  std::unordered_set<const c10::TensorImpl*> kept;
+  for (const auto& [path, module] : module_->named_modules()) {
+    for (const std::string& name : float32_names(module, path.empty() && !info_.metadata.empty())) {
+      if (module.hasattr(name) && module.attr(name).isTensor()) {
+        kept.insert(module.attr(name).unsafeToTensorImpl());
+      }
+    }
+  }
   std::unordered_set<const c10::TensorImpl*> seen;
   const auto add = [&](const auto& slots, bool is_parameter) {
     for (const auto& slot : slots) {
       if (seen.insert(slot.value.unsafeGetTensorImpl()).second) {
-        tensors_.push_back({slot.name, slot.value, is_parameter});
+        tensors_.push_back({slot.name, slot.value, is_parameter, kept.contains(slot.value.unsafeGetTensorImpl())});
         info_.parameters += is_parameter ? slot.value.numel() : 0;
       }
     }
@@ -146,14 +173,15 @@ void ScriptNetwork::cast(at::ScalarType type) {
   for (const NamedTensor& named : tensors_) {
     at::Tensor values = named.tensor.detach().contiguous();
     if (values.is_floating_point()) {
-      values = values.to(named.stays_float32() ? at::kFloat : type);
+      values = values.to(named.stays_float32 ? at::kFloat : type);
     }
     named.tensor.set_data(values);
   }
 }
 
 // A user's module does not say what it takes. Tokens are tried first, then features as wide as each axis of a weight.
-void ScriptNetwork::discover_input(int64_t features, at::ScalarType type) {
+void ScriptNetwork::discover_input(int64_t features) {
+  input_was_guessed_ = features == 0;
   std::vector<int64_t> widths = {features};  // 0 stands for tokens
   if (features == 0) {
     for (const NamedTensor& named : tensors_) {
@@ -166,24 +194,18 @@ void ScriptNetwork::discover_input(int64_t features, at::ScalarType type) {
   }
 
   std::string cause;
+  std::exception_ptr wrong_results;  // says more than any cause, but another width may still be right
   for (const int64_t width : widths) {
-    info_.input = width == 0 ? InputKind::kTokens : InputKind::kFeatures;
-    info_.task = width == 0 ? Task::kLanguage : Task::kUnspecified;
-    info_.features = width;
-    for (const at::ScalarType feature_type : {at::kFloat, type}) {
-      feature_type_ = feature_type;
-      try {
-        probe();
+    try {
+      if (try_input(width, cause)) {
         return;
-      } catch (const Error&) {
-        throw;  // it ran, and what it returned is wrong
-      } catch (const std::exception& error) {
-        if (is_out_of_memory(error)) {
-          throw;
-        }
-        cause = cause_of(error);
       }
+    } catch (const Error&) {
+      wrong_results = wrong_results ? wrong_results : std::current_exception();
     }
+  }
+  if (wrong_results) {
+    std::rethrow_exception(wrong_results);
   }
   fail(path_,
        features == 0 ? "the module takes neither tokens [B, T] nor features [B, T, F] of a width that its "
@@ -192,22 +214,78 @@ void ScriptNetwork::discover_input(int64_t features, at::ScalarType type) {
        cause);
 }
 
+// False if the module throws. An Error if it runs, and what it returns is wrong.
+bool ScriptNetwork::try_input(int64_t features, std::string& cause) {
+  info_.input = features == 0 ? InputKind::kTokens : InputKind::kFeatures;
+  info_.task = features == 0 ? Task::kLanguage : Task::kUnspecified;
+  info_.features = features;
+  for (const at::ScalarType feature_type : {at::kFloat, scalar_type(info_.dtype)}) {
+    feature_type_ = feature_type;
+    try {
+      // All sizes differ, so that a module that confuses the axes fails, and no axis passes for the width by chance.
+      probe(2, 3);
+      probe(4, 5);
+      return true;
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      if (is_out_of_memory(error)) {
+        throw;
+      }
+      cause = cause_of(error);
+    }
+  }
+  return false;
+}
+
+void ScriptNetwork::prefer_features(int64_t features) {
+  if (!input_was_guessed_ || features == 0 || features == info_.features || features > kMostFeatures) {
+    return;
+  }
+  const c10::NoGradGuard no_grad;
+  const int64_t guessed = info_.features;
+  try {
+    std::string cause;
+    if (!ScriptNetwork(*this).try_input(features, cause) || !try_input(features, cause)) {
+      return;
+    }
+  } catch (const Error&) {
+    return;  // it was the copy that ran, so nothing has changed
+  }
+  if (features == 1 && guessed > 1) {
+    info_.warnings.push_back(cat(path_.string(), ": the data has 1 feature, which the module may be broadcasting to ",
+                                 guessed, "; if 1 is right, say so with --features"));
+  }
+  check_behaviour();
+}
+
+void ScriptNetwork::check_behaviour() {
+  honours_lengths_ = true;
+  const Behaviour behaviour = try_contract(*this, is_quantized_, [this] { return attributes_fingerprint(*module_); });
+  info_.why_not_streamable = behaviour.why_not_streamable;
+  is_random_ = behaviour.is_random;
+  honours_lengths_ = behaviour.honours_lengths;
+  if (!behaviour.why_not_checked.empty()) {
+    info_.warnings.push_back(cat(path_.string(), ": it was not checked that the module is causal and keeps streams ",
+                                 "apart, because ", behaviour.why_not_checked));
+  }
+}
+
 // One call with no state shows the sizes of the outputs and of the state.
-void ScriptNetwork::probe() {
-  const auto [y, state] = call(example_input(kProbeBatch, kProbeSteps), {}, {});
+void ScriptNetwork::probe(int64_t batch, int64_t steps) {
+  const auto [y, state] = call(example_input(batch, steps), {}, {});
   if (info_.metadata.empty() && y.dim() == 3 && state.dim() == 2) {
     info_.outputs = y.size(2);
     info_.state_size = state.size(1);
     info_.vocab_size = info_.input == InputKind::kTokens ? info_.outputs : 0;
   }
-  if (!y.sizes().equals({kProbeBatch, kProbeSteps, info_.outputs}) ||
-      !state.sizes().equals({kProbeBatch, info_.state_size}) || y.numel() == 0 || state.numel() == 0 ||
-      !y.is_floating_point() || !state.is_floating_point()) {
+  if (!y.sizes().equals({batch, steps, info_.outputs}) || !state.sizes().equals({batch, info_.state_size}) ||
+      y.numel() == 0 || state.numel() == 0 || !y.is_floating_point() || !state.is_floating_point()) {
     const std::string expected = info_.metadata.empty() ? "y [B, T, O] and state [B, S]"
                                                         : cat("y [B, T, ", info_.outputs, "] and state [B, ",
                                                               info_.state_size, "], as ", kDescriptionName, " says");
-    fail(path_, "for B = ", kProbeBatch, " and T = ", kProbeSteps, " the module returns ", y.scalar_type(), " y ",
-         y.sizes(), " and ", state.scalar_type(), " state ", state.sizes(), "; expected floating-point ", expected);
+    fail(path_, "for B = ", batch, " and T = ", steps, " the module returns ", y.scalar_type(), " y ", y.sizes(),
+         " and ", state.scalar_type(), " state ", state.sizes(), "; expected floating-point ", expected);
   }
   state_type_ = state.scalar_type();
 }
@@ -238,9 +316,23 @@ Network::Result ScriptNetwork::forward(const at::Tensor& x, const at::Tensor& st
   return result;
 }
 
-at::Tensor ScriptNetwork::find(const std::string& name) const {
-  const auto found = std::find_if(tensors_.begin(), tensors_.end(), [&](const auto& it) { return it.name == name; });
-  return found == tensors_.end() ? at::Tensor() : found->tensor;
+at::Tensor ScriptNetwork::statistic(const std::string& name) const {
+  const auto found = std::ranges::find(tensors_, name, &NamedTensor::name);
+  return found != tensors_.end() && found->stays_float32 ? found->tensor : at::Tensor();
+}
+
+// A buffer may hold an infinity on purpose, as a mask or a bound.
+std::string ScriptNetwork::find_non_finite() const {
+  for (const NamedTensor& named : tensors_) {
+    const at::Tensor values = named.tensor.detach();
+    if (values.is_floating_point() && values.numel() > 0) {
+      const auto peak = values.abs().max().item<double>();  // NaN if any value is
+      if (named.is_parameter ? !std::isfinite(peak) : std::isnan(peak)) {
+        return cat(named.name, " holds a value that is not finite");
+      }
+    }
+  }
+  return "";
 }
 
 // Module::train() asserts on a frozen module, which has no such attribute.

@@ -19,24 +19,29 @@ struct NamedTensor {
   std::string name;
   at::Tensor tensor;
   bool is_parameter = false;
-
-  // Normalisation statistics, and S5's and E63m's constants, lose too much in 16 bits. They do not decay either.
-  [[nodiscard]] bool stays_float32() const;
+  // SequenceModel's statistics, and S5's and E63m's constants, lose too much in 16 bits. They do not decay either.
+  bool stays_float32 = false;
 };
 
 class ScriptNetwork final : public Network {
  public:
-  // Loads in evaluation mode, and checks with one small call that the module keeps the contract.
+  // Loads in evaluation mode, and checks with a few small calls that the module keeps the contract.
   ScriptNetwork(const fs::path& path, const ModelOptions& options);
-  ~ScriptNetwork() override;
+  ScriptNetwork(const ScriptNetwork&) = default;  // copies share the module
+
+  // If the kind of input was only guessed, and the module takes features of this width, takes those from now on.
+  void prefer_features(int64_t features);
 
   [[nodiscard]] Result forward(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const override;
-  [[nodiscard]] bool takes_lengths() const override { return takes_lengths_; }
+  [[nodiscard]] bool takes_lengths() const override { return has_lengths_argument_ && honours_lengths_; }
+  [[nodiscard]] bool is_random() const override { return is_random_; }
 
   // The module's own parameters and buffers. A tied one is listed once.
   [[nodiscard]] const std::vector<NamedTensor>& tensors() const { return tensors_; }
-  // Undefined if there is no such tensor.
-  [[nodiscard]] at::Tensor find(const std::string& name) const;
+  // One of SequenceModel's means and deviations. Undefined for any other model.
+  [[nodiscard]] at::Tensor statistic(const std::string& name) const;
+  // What is wrong with the first parameter that is not finite, or buffer that is NaN; empty if there is none.
+  [[nodiscard]] std::string find_non_finite() const;
 
   void set_training(bool training);
 
@@ -45,20 +50,26 @@ class ScriptNetwork final : public Network {
   [[nodiscard]] std::string serialize() const;
 
  private:
-  void load();
+  std::string load();
   void check_signature();
   void collect_tensors();
   void cast(at::ScalarType type);
-  void discover_input(int64_t features, at::ScalarType type);
-  void probe();
+  void discover_input(int64_t features);
+  [[nodiscard]] bool try_input(int64_t features, std::string& cause);
+  void probe(int64_t batch, int64_t steps);
+  void check_behaviour();
   [[nodiscard]] Result call(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const;
 
-  std::unique_ptr<torch::jit::Module> module_;
-  std::unique_ptr<torch::jit::Function> forward_;        // if the module has recurrent layers of PyTorch's
-  std::unique_ptr<torch::jit::Function> quick_forward_;  // on the CPU only
+  std::shared_ptr<torch::jit::Module> module_;
+  std::shared_ptr<torch::jit::Function> forward_;        // if the module has recurrent layers of PyTorch's
+  std::shared_ptr<torch::jit::Function> quick_forward_;  // on the CPU only
   std::unordered_map<std::string, std::string> extra_files_;
   std::vector<NamedTensor> tensors_;
-  bool takes_lengths_ = false;
+  bool has_lengths_argument_ = false;
+  bool honours_lengths_ = true;
+  bool input_was_guessed_ = false;
+  bool is_quantized_ = false;
+  bool is_random_ = false;
   // Elman's models take float32 whatever their weights hold. A user's module, cast to 16 bits, may not.
   at::ScalarType feature_type_ = at::kFloat;
   at::ScalarType state_type_ = at::kFloat;

@@ -29,6 +29,15 @@ Model load_model(const Flags& flags) {
   return model;
 }
 
+// For the commands that read no data. The others leave the warnings to the library, which may have more.
+Model load_model_and_warn(const Flags& flags) {
+  Model model = load_model(flags);
+  for (const std::string& warning : model.info().warnings) {
+    log(LogLevel::kWarning, warning);
+  }
+  return model;
+}
+
 void add_score(Json& result, const std::string& prefix, const Score& score) {
   result[prefix + "loss"] = score.loss;
   if (score.accuracy) {
@@ -61,6 +70,24 @@ std::vector<int64_t> prompt_tokens(std::string prompt, const Model& model) {
   return tokens;
 }
 
+// A long prompt goes in pieces, since the streams return the logits of every step.
+std::vector<float> logits_after(std::span<const int64_t> tokens, Streams& streams, const Model& model) {
+  const int64_t outputs = model.info().outputs;
+  const size_t most_steps = std::max<int64_t>((int64_t{1} << 22) / outputs, 1);
+  StreamOutput output;
+  while (!tokens.empty()) {
+    const size_t steps = std::min(most_steps, tokens.size());
+    output = streams.advance({.tokens = tokens.first(steps)});
+    if (output.status != StreamStatus::kOk) {
+      fail(model.path(), output.status == StreamStatus::kUnknownToken ? "the model drew a token that it cannot read"
+                                                                      : "the model's outputs or state are not finite");
+    }
+    tokens = tokens.subspan(steps);
+  }
+  output.values.erase(output.values.begin(), output.values.end() - outputs);
+  return std::move(output.values);
+}
+
 }  // namespace
 
 TrainOptions Flags::train_options() const {
@@ -76,13 +103,8 @@ TrainOptions Flags::train_options() const {
 int train_command(const Flags& flags) {
   TrainOptions options = flags.train_options();
   options.log = log;
-  // The handlers wait for the first poll. Until then there is nothing to save, and Ctrl-C ends a long scan at once.
-  options.should_stop = [catching = false]() mutable {
-    if (!std::exchange(catching, true)) {
-      catch_stop_signals();
-    }
-    return stop_signal() != 0;
-  };
+  options.should_stop = should_stop;
+  survive_closed_pipe();
   const TrainResult trained = train(options);
   if (trained.stopped) {
     log(LogLevel::kWarning, cat("stopped at step ", trained.step, " and saved; continue with --resume"));
@@ -98,19 +120,29 @@ int train_command(const Flags& flags) {
 
 int eval_command(const Flags& flags) {
   Json result;
-  add_score(result, "", evaluate(load_model(flags), flags.data, flags.chunking));
+  add_score(result, "", evaluate(load_model(flags), flags.data, flags.chunking, log));
   print_result(result, flags.json);
   return 0;
 }
 
 int run_command(const Flags& flags) {
-  const std::vector<int64_t> shape = run(load_model(flags), flags.data, flags.output, flags.chunking);
+  survive_closed_pipe();
+  std::vector<int64_t> shape;
+  try {
+    shape = run(load_model(flags), flags.data, flags.output, flags.chunking, log, should_stop);
+  } catch (const Error& error) {
+    if (stop_signal() == 0) {
+      throw;
+    }
+    log(LogLevel::kWarning, error.what());
+    return 128 + stop_signal();
+  }
   print_result({{"output", flags.output.string()}, {"shape", shape}}, flags.json);
   return 0;
 }
 
 int info_command(const Flags& flags) {
-  const Model model = load_model(flags);
+  const Model model = load_model_and_warn(flags);
   const ModelInfo& info = model.info();
   const bool tokens = info.input == InputKind::kTokens;
   constexpr std::array kTasks = {"language", "regression", "classification", "unspecified"};
@@ -120,6 +152,7 @@ int info_command(const Flags& flags) {
                  {tokens ? "vocab_size" : "features", tokens ? info.vocab_size : info.features},
                  {"outputs", info.outputs},
                  {"state_size", info.state_size},
+                 {"streamable", info.streamable()},
                  {"device", info.device},
                  {"dtype", info.dtype},
                  {"fingerprint", info.fingerprint}};
@@ -138,7 +171,7 @@ int generate_command(const Flags& flags) {
   SamplerOptions sampling = flags.sampler;
   sampling.seed = flags.seed ? *flags.seed : std::random_device()();
   Sampler sample(sampling);
-  const Model model = load_model(flags);
+  const Model model = load_model_and_warn(flags);
   const ModelInfo& info = model.info();
   if (info.input != InputKind::kTokens) {
     fail(flags.model, "the model takes features, and only a model of tokens generates; use `elman run`");
@@ -164,8 +197,7 @@ int generate_command(const Flags& flags) {
   Streams streams(model, 1, {.cuda_graphs = !flags.no_cuda_graphs});
   std::vector<int64_t> sampled;
   for (int64_t count = 0; count < flags.tokens; ++count) {
-    const StreamOutput output = streams.advance({.tokens = input});
-    input = {sample(std::span(output.values).last(info.outputs))};
+    input = {sample(logits_after(input, streams, model))};
     text += spell(input[0]);
     if (flags.json) {
       sampled.push_back(input[0]);
@@ -182,9 +214,11 @@ int generate_command(const Flags& flags) {
 }
 
 int bench_command(const Flags& flags) {
+  constexpr int64_t kMostStepsInACall = int64_t{1} << 26;
   check_range("steps", flags.steps, 1, detail::kMaxSize);
-  check_range("chunk", flags.chunk, 1, detail::kMaxSize);
-  const Model model = load_model(flags);
+  check_range("streams", flags.streams, 1, kMostStepsInACall);
+  check_range("chunk", flags.chunk, 1, kMostStepsInACall / flags.streams);
+  const Model model = load_model_and_warn(flags);
   const ModelInfo& info = model.info();
   Streams streams(model, flags.streams, {.cuda_graphs = !flags.no_cuda_graphs});
 
@@ -208,7 +242,7 @@ int bench_command(const Flags& flags) {
     const std::vector<StreamOutput> outputs = streams.advance(inputs);
     const std::chrono::duration<float, std::micro> time = std::chrono::steady_clock::now() - started;
     if (std::any_of(outputs.begin(), outputs.end(), [](const auto& it) { return it.status != StreamStatus::kOk; })) {
-      fail(flags.model, "the model's state overflows on random inputs");
+      fail(flags.model, "the model's outputs or state are not finite on random inputs");
     }
     return time.count();
   };

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <csignal>
 #include <fstream>
+#include <mutex>
 
 namespace elman::program {
 namespace {
@@ -20,15 +21,33 @@ void handle(int signal, void (*handler)(int)) {
   sigaction(signal, &action, nullptr);
 }
 
-}  // namespace
+bool is_ignored(int signal) {
+  struct sigaction action = {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
 
+// Job schedulers announce the end with the last three.
 void catch_stop_signals() {
-  for (const int signal : {SIGINT, SIGTERM}) {
-    handle(signal, [](int number) { received_signal = number; });
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU}) {
+    if (signal != SIGHUP || !is_ignored(signal)) {  // under nohup, the run goes on
+      handle(signal, [](int number) { received_signal = number; });
+    }
   }
 }
 
+}  // namespace
+
+bool should_stop() {
+  static std::once_flag once;
+  std::call_once(once, catch_stop_signals);
+  return received_signal != 0;
+}
+
 int stop_signal() { return received_signal; }
+
+void survive_closed_pipe() {
+  handle(SIGPIPE, [](int /*number*/) {});
+}
 
 void survive_file_size_limit() {
   handle(SIGXFSZ, [](int /*number*/) {});

@@ -14,8 +14,8 @@ class CudaGraphs {
   static std::unique_ptr<CudaGraphs> create(c10::Device device);
   virtual ~CudaGraphs() = default;
 
-  // Runs `work` a few times and then records it. The result replays it on the current stream, and does not wait.
-  // It also keeps `work`, which should hold the last references to any pinned memory that it uses.
+  // Runs `work` a few times and then records it. It must draw no random numbers. The result replays it on the current
+  // stream without waiting, for as long as this object lives. Free the buffers of `work` before this object.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
 };
 

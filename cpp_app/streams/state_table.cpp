@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/index_select.h>
+#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
@@ -9,8 +11,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
+#include "model/description.h"
 #include "model/network.h"
 #include "streams/cuda_graphs.h"
 
@@ -22,30 +26,30 @@ constexpr int64_t kLargestGraph = 1024;
 
 struct Stepped {
   at::Tensor y;
-  at::Tensor advanced;  // undefined for tokens
+  at::Tensor witnesses;
 };
 
 // A single step of a fixed number of streams, from pinned inputs to pinned outputs, as one launch.
 struct CapturedStep {
-  std::function<void()> replay;  // first, so that it is destroyed last
+  std::function<void()> replay;
   at::Tensor streams;
   at::Tensor x;
   Stepped out;
 };
 
-template <class T>
-std::span<const T> span_of(const at::Tensor& tensor) {
-  return tensor.defined() ? std::span<const T>(tensor.const_data_ptr<T>(), tensor.numel()) : std::span<const T>();
+std::span<const float> span_of(const at::Tensor& tensor) {
+  return {tensor.const_data_ptr<float>(), static_cast<size_t>(tensor.numel())};
 }
 
 class DeviceTable final : public StateTable {
  public:
   DeviceTable(std::shared_ptr<const Network> network, int64_t streams, [[maybe_unused]] const StreamOptions& options)
       : network_(std::move(network)),
+        is_stock_(!stock_architecture(network_->info()).empty()),
         spare_(streams),
         states_(at::zeros({streams + 1, network_->info().state_size}, network_->floats())) {
 #ifdef ELMAN_WITH_CUDA
-    if (options.cuda_graphs && network_->device().is_cuda()) {
+    if (options.cuda_graphs && network_->device().is_cuda() && !network_->is_random()) {
       graphs_ = CudaGraphs::create(network_->device());
     }
 #endif
@@ -59,7 +63,13 @@ class DeviceTable final : public StateTable {
     const int64_t batch = std::ssize(round.streams);
     const Stepped& out = graphs_ && round.steps == 1 && batch <= kLargestGraph ? replay(round) : run(round);
     wait();
-    return {span_of<float>(out.y), span_of<bool>(out.advanced)};
+    return {span_of(out.y), span_of(out.witnesses), out.witnesses.size(1)};
+  }
+
+  void undo(int64_t index, int64_t stream) override {
+    const c10::InferenceMode inference;
+    states_[stream].copy_(before_[index]);
+    wait();
   }
 
   [[nodiscard]] std::function<void(size_t)> snapshot(const std::vector<int64_t>& streams) override {
@@ -72,7 +82,7 @@ class DeviceTable final : public StateTable {
 
   [[nodiscard]] std::vector<float> read(int64_t stream) const override {
     const at::Tensor state = states_[stream].cpu();
-    const std::span<const float> values = span_of<float>(state);
+    const std::span<const float> values = span_of(state);
     return {values.begin(), values.end()};
   }
 
@@ -83,12 +93,8 @@ class DeviceTable final : public StateTable {
 
   void warm_up() override {
     const c10::DeviceGuard on_device(network_->device());
-    const auto run_spare = [&](int64_t batch) {
-      to_host(
-          step(at::full({batch}, spare_, network_->floats().dtype(at::kLong)), network_->example_input(batch, 1), {}));
-    };
     if (!graphs_ || spare_ > kLargestGraph) {
-      run_spare(spare_);
+      launch(at::full({spare_}, spare_, network_->floats().dtype(at::kLong)), network_->example_input(spare_, 1), {});
     }
     // Largest first, so that the smaller graphs fit in the memory that the pool already has.
     for (int64_t batch = graph_size(std::min(spare_, kLargestGraph)); graphs_ && batch > 0;
@@ -110,30 +116,32 @@ class DeviceTable final : public StateTable {
     }
   }
 
-  // The whole step on the device. The table changes last, so a failure leaves it as it was.
-  Stepped step(const at::Tensor& streams, const at::Tensor& x, const at::Tensor& lengths) {
-    const c10::InferenceMode inference;
-    const at::Tensor before = states_.index_select(0, streams);
-    auto [y, after] = network_->forward(x, before, lengths);
-    Stepped out = {y.to(at::kFloat).contiguous(), {}};
-    if (!takes_tokens()) {
-      out.advanced = after.isfinite().all(1, /*keepdim=*/true);
-      after = after.where(out.advanced, before);
-    }
+  // The whole step on the device, from the states `before`. The table changes last, once `deliver` has started the
+  // copies to the host, so that a failure leaves it as it was.
+  template <class Deliver>
+  void step(const at::Tensor& streams, const at::Tensor& x, const at::Tensor& before, const at::Tensor& lengths,
+            Deliver deliver) {
+    // A user's own module may write to the state that it is given, and undo() needs it.
+    const auto [y, after] = network_->forward(x, is_stock_ ? before : before.clone(), lengths);
+    deliver(Stepped{y.to(at::kFloat).contiguous(), after.is_cpu()
+                                                       ? after.contiguous()
+                                                       : at::linalg_vector_norm(after, INFINITY, 1, /*keepdim=*/true)});
     states_.index_copy_(0, streams, after);
-    return out;
   }
 
   [[nodiscard]] static at::Tensor pinned(at::IntArrayRef shape, at::ScalarType type) {
     return at::empty(shape, at::dtype(type).pinned_memory(true));
   }
 
-  // Starts the copy. From the GPU, a non-blocking copy lands in pinned memory.
-  const Stepped& to_host(const Stepped& out) {
-    const auto copy = [](const at::Tensor& it) {
-      return it.defined() ? it.to(at::Device(at::kCPU), it.scalar_type(), /*non_blocking=*/true) : it;
+  // A step without a graph. From the GPU, a non-blocking copy lands in pinned memory.
+  const Stepped& launch(const at::Tensor& streams, const at::Tensor& x, const at::Tensor& lengths) {
+    const c10::InferenceMode inference;
+    const auto to_host = [](const at::Tensor& it) {
+      return it.to(at::Device(at::kCPU), it.scalar_type(), /*non_blocking=*/true);
     };
-    latest_ = {copy(out.y), copy(out.advanced)};
+    before_.reset();
+    before_ = states_.index_select(0, streams);
+    step(streams, x, before_, lengths, [&](const Stepped& out) { latest_ = {to_host(out.y), to_host(out.witnesses)}; });
     return latest_;
   }
 
@@ -143,7 +151,7 @@ class DeviceTable final : public StateTable {
                              ? network_->upload(round.tokens, {batch, round.steps})
                              : network_->upload(round.features, {batch, round.steps, network_->info().features});
     const at::Tensor lengths = round.lengths.empty() ? at::Tensor() : network_->upload(round.lengths, {batch});
-    return to_host(step(network_->upload(round.streams, {batch}), x, lengths));
+    return launch(network_->upload(round.streams, {batch}), x, lengths);
   }
 
   [[nodiscard]] int64_t graph_size(int64_t batch) const {
@@ -162,6 +170,7 @@ class DeviceTable final : public StateTable {
       std::copy(round.features.begin(), round.features.end(), captured.x.mutable_data_ptr<float>());
     }
     captured.replay();
+    before_ = graphs_before_;
     return captured.out;
   }
 
@@ -173,18 +182,23 @@ class DeviceTable final : public StateTable {
         .replay = {},
         .streams = pinned({batch}, at::kLong).fill_(spare_),
         .x = network_->example_input(batch, 1).cpu().pin_memory(),
-        .out = {pinned({batch, 1, network_->info().outputs}, at::kFloat),
-                takes_tokens() ? at::Tensor() : pinned({batch, 1}, at::kBool)},
+        .out = {pinned({batch, 1, network_->info().outputs}, at::kFloat), pinned({batch, 1}, at::kFloat)},
     };
-    const auto work = [this, captured] {
+    if (!graphs_before_.defined()) {
+      graphs_before_ = at::empty({std::min(spare_, kLargestGraph), states_.size(1)}, states_.options());
+    }
+    const auto work = [&] {
+      const c10::InferenceMode inference;
       const auto to_device = [&](const at::Tensor& it) {
         return it.to(network_->device(), it.scalar_type(), /*non_blocking=*/true);
       };
-      const Stepped out = step(to_device(captured.streams), to_device(captured.x), {});
-      captured.out.y.copy_(out.y, /*non_blocking=*/true);
-      if (out.advanced.defined()) {
-        captured.out.advanced.copy_(out.advanced, /*non_blocking=*/true);
-      }
+      const at::Tensor streams = to_device(captured.streams);
+      at::Tensor before = graphs_before_.narrow(0, 0, batch);
+      at::index_select_out(before, states_, 0, streams);
+      step(streams, to_device(captured.x), before, {}, [&](const Stepped& out) {
+        captured.out.y.copy_(out.y, /*non_blocking=*/true);
+        captured.out.witnesses.copy_(out.witnesses, /*non_blocking=*/true);
+      });
     };
     try {
       captured.replay = graphs_->capture(work);
@@ -199,10 +213,13 @@ class DeviceTable final : public StateTable {
   }
 
   std::shared_ptr<const Network> network_;
+  bool is_stock_;      // one of Elman's own models, unchanged
   int64_t spare_;      // the number of streams, and so the index of a further row, which padding reads and writes
   at::Tensor states_;  // [streams + 1, state_size]; graphs hold its address
+  at::Tensor before_;  // the states that the last round started from, a row for each of its streams
+  at::Tensor graphs_before_;  // where every graph leaves those
   Stepped latest_;
-  std::unique_ptr<CudaGraphs> graphs_;
+  std::unique_ptr<CudaGraphs> graphs_;  // it must outlive the captured steps
   std::map<int64_t, CapturedStep> captured_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <span>
 #include <vector>
@@ -23,9 +24,25 @@ struct Round {
 // Views of host memory, valid until the next call.
 struct RoundResult {
   std::span<const float> values;  // [streams, steps, outputs]
-  // [streams]: false where the state would have become non-finite, and was kept. Empty for tokens, which are bounded.
-  std::span<const bool> advanced;
+  // [streams, witness_size]: all finite just where the stream's new state is. On the CPU it is that state itself.
+  std::span<const float> witnesses;
+  int64_t witness_size = 0;
 };
+
+// Whether no value is NaN or above the largest float, and none is below `lowest`. It compiles to SIMD.
+inline bool all_finite(std::span<const float> values, float lowest = std::numeric_limits<float>::lowest()) {
+  int outside = 0;
+  for (const float value : values) {
+    outside |= static_cast<int>(!(value >= lowest)) | static_cast<int>(value > std::numeric_limits<float>::max());
+  }
+  return outside == 0;
+}
+
+// A logit of minus infinity bans its token or class.
+inline bool valid_outputs(std::span<const float> values, const ModelInfo& info) {
+  const bool logits = info.task == Task::kLanguage || info.task == Task::kClassification;
+  return logits ? all_finite(values, -std::numeric_limits<float>::infinity()) : all_finite(values);
+}
 
 class StateTable {
  public:
@@ -33,7 +50,10 @@ class StateTable {
   virtual ~StateTable() = default;
 
   [[nodiscard]] virtual bool takes_lengths() const = 0;
+  // If it throws, no state has changed.
   virtual RoundResult advance(const Round& round) = 0;
+  // Gives a stream of the last round, at this index of its list, the state that it had before.
+  virtual void undo(int64_t index, int64_t stream) = 0;
 
   // Copies the states of these streams, and returns a function that puts back the one at an index of the list.
   [[nodiscard]] virtual std::function<void(size_t)> snapshot(const std::vector<int64_t>& streams) = 0;

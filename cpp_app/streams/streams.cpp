@@ -1,7 +1,6 @@
 #include "elman/streams.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <mutex>
 
@@ -11,6 +10,7 @@
 
 namespace elman {
 
+using detail::all_finite;
 using detail::cat;
 using detail::fail;
 
@@ -31,10 +31,6 @@ struct Job {
 
   [[nodiscard]] int64_t left() const { return steps - done; }
 };
-
-bool all_finite(std::span<const float> values) {
-  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
-}
 
 // Appends rows of `width` values, and repeats the last one until there are `steps`.
 template <class T>
@@ -106,7 +102,8 @@ class Streams::Impl {
     check_stream(stream);
     const std::string source = cat("stream ", stream);
     const detail::Archive archive = detail::read_archive(kSavedState, saved, source);
-    if (const std::string owner = archive.header.at("model"); owner != info_.fingerprint) {
+    const std::string owner = archive.header.at("model");
+    if (owner != info_.fingerprint && owner != info_.weights_fingerprint) {
       fail(source, "the saved state is of another model: ", owner, ", and ", model_.path().string(), " is ",
            info_.fingerprint);
     }
@@ -151,7 +148,15 @@ class Streams::Impl {
     if (std::any_of(input.tokens.begin(), input.tokens.end(), unknown)) {
       return StreamStatus::kUnknownToken;
     }
-    return all_finite(input.features) ? StreamStatus::kOk : StreamStatus::kNonFiniteInput;
+    if (!all_finite(input.features)) {
+      return StreamStatus::kNonFiniteInput;
+    }
+    for (int64_t dt = info_.features - 1; info_.timed && dt < std::ssize(input.features); dt += info_.features) {
+      if (input.features[dt] < 0) {
+        return StreamStatus::kNegativeTimeStep;
+      }
+    }
+    return StreamStatus::kOk;
   }
 
   // A model that takes no lengths can only go as far as the shortest input.
@@ -191,13 +196,15 @@ class Streams::Impl {
     const detail::RoundResult result = table_->advance(round_);
     for (size_t i = 0; i < jobs.size(); ++i) {
       Job& job = jobs[i];
-      if (!result.advanced.empty() && !result.advanced[i]) {
-        *job.output = {StreamStatus::kNonFiniteState, {}};
+      const int64_t steps = std::min(job.left(), round_.steps);
+      const std::span values = result.values.subspan(i * round_.steps * info_.outputs, steps * info_.outputs);
+      const bool valid_state = all_finite(result.witnesses.subspan(i * result.witness_size, result.witness_size));
+      if (!valid_state || !detail::valid_outputs(values, info_)) {
+        table_->undo(static_cast<int64_t>(i), job.input->stream);
+        *job.output = {valid_state ? StreamStatus::kNonFiniteOutput : StreamStatus::kNonFiniteState, {}};
         job.done = job.steps;
         continue;
       }
-      const int64_t steps = std::min(job.left(), round_.steps);
-      const std::span values = result.values.subspan(i * round_.steps * info_.outputs, steps * info_.outputs);
       job.output->values.insert(job.output->values.end(), values.begin(), values.end());
       job.done += steps;
     }
@@ -238,6 +245,10 @@ class Streams::Impl {
 
 Streams::Streams(const Model& model, int64_t streams, const StreamOptions& options) {
   detail::check_range("streams", streams, 1, detail::kMaxSize);
+  if (!model.info().streamable()) {
+    fail(model.path(), "the module cannot be streamed, because ", model.info().why_not_streamable,
+         "; run and eval give it whole sequences");
+  }
   impl_ = detail::blaming(model.path(), [&] { return std::make_unique<Impl>(model, streams, options); });
 }
 

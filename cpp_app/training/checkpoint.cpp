@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "files/archive.h"
+#include "files/output_file.h"
 
 namespace elman::detail {
 namespace {
@@ -41,6 +42,7 @@ void for_each_member(T& it, Visit visit) {
     visit("model", it.model);
     visit("data", it.data);
     visit("recipe", it.recipe);
+    visit("piece_size", it.piece_size);
     visit("next_piece", it.position.next_piece);
     visit("lanes", it.position.lanes);
     visit("step", it.step);
@@ -88,7 +90,11 @@ void decode_into(const json& node, T& value) {
       decode_into(piece, value.emplace_back());
     }
   } else {
-    for_each_member(value, [&](const char* key, auto& member) { decode_into(node.at(key), member); });
+    for_each_member(value, [&](const char* key, auto& member) {
+      if (!Optional<std::remove_reference_t<decltype(member)>> || node.contains(key)) {
+        decode_into(node.at(key), member);
+      }
+    });
   }
 }
 

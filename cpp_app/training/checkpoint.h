@@ -16,6 +16,7 @@ struct RunState {
   std::string model;  // the fingerprint of the model that the run started from
   std::string data;   // the fingerprint of its training and validation data
   Recipe recipe;
+  std::optional<int64_t> piece_size;  // see training_piece_size(); release 0.1 did not write it
   Batcher::Position position;
   int64_t step = 0;
   int64_t validated_step = 0;

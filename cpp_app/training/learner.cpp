@@ -6,6 +6,7 @@
 #include <ATen/ops/ones.h>
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 
 #include "model/description.h"
@@ -25,7 +26,8 @@ ModelOptions float32_on(const std::string& device, ModelOptions options) {
   return options;
 }
 
-ModelInfo with_arithmetic(const Network& network, const std::string& dtype) {
+ModelInfo prepare(ScriptNetwork& network, int64_t features, const std::string& dtype) {
+  network.prefer_features(features);
   ModelInfo info = network.info();
   const char* automatic = network.device().is_cuda() ? "bfloat16" : "float32";
   info.dtype = dtype == "auto" ? automatic : dtype;
@@ -34,13 +36,13 @@ ModelInfo with_arithmetic(const Network& network, const std::string& dtype) {
 
 class ScriptLearner final : public Learner {
  public:
-  ScriptLearner(const fs::path& model, const ModelOptions& options, const Recipe& recipe)
+  ScriptLearner(const fs::path& model, const ModelOptions& options, const Recipe& recipe, int64_t features)
       : network_(model, float32_on(options.device, options)),
         best_(model, float32_on("cpu", options)),
-        info_(with_arithmetic(network_, options.dtype)),
+        info_(prepare(network_, features, options.dtype)),
         arithmetic_(scalar_type(info_.dtype)),
         trained_from_(best_.extra_files()[kTrainedFrom]),
-        target_std_(network_.find("target_std")),
+        target_std_(network_.statistic("target_std")),
         batch_(recipe.batch),
         optimiser_(network_.floats(), recipe.weight_decay, recipe.clip, arithmetic_ == at::kHalf),
         carried_(at::zeros({recipe.batch * recipe.accumulate, info_.state_size}, network_.floats())) {
@@ -51,7 +53,7 @@ class ScriptLearner final : public Learner {
         if (named.tensor.is_complex()) {
           fail(model, "the parameter ", named.name, " is complex; hold its real and imaginary parts as real tensors");
         }
-        optimiser_.add(named.tensor, named.tensor.dim() >= 2 && !named.stays_float32());
+        optimiser_.add(named.tensor, named.tensor.dim() >= 2 && !named.stays_float32);
         trainable = true;
       }
     }
@@ -67,7 +69,7 @@ class ScriptLearner final : public Learner {
 
   [[nodiscard]] bool lacks_statistics() const override {
     const auto holds = [&](const char* name, int value) {
-      const at::Tensor buffer = network_.find(name);
+      const at::Tensor buffer = network_.statistic(name);
       return buffer.defined() && buffer.eq(value).all().item<bool>();
     };
     return holds("input_mean", 0) && holds("input_std", 1) && holds("target_mean", 0) && holds("target_std", 1);
@@ -75,28 +77,35 @@ class ScriptLearner final : public Learner {
 
   void set_statistics(const std::string& kind, const Moments& moments) override {
     const at::NoGradGuard no_grad;
-    network_.find(kind + "_mean").copy_(network_.upload(moments.mean, {std::ssize(moments.mean)}));
-    network_.find(kind + "_std").copy_(network_.upload(moments.deviation, {std::ssize(moments.deviation)}));
+    network_.statistic(kind + "_mean").copy_(network_.upload(moments.mean, {std::ssize(moments.mean)}));
+    network_.statistic(kind + "_std").copy_(network_.upload(moments.deviation, {std::ssize(moments.deviation)}));
   }
 
   void step(Task task, const Batch& host_batch, double learning_rate, uint64_t seed) override {
     seed_dropout(seed);
     const DeviceBatch batch = DeviceBatch::upload(network_, task, host_batch);
     const at::Tensor loss = at::zeros({}, network_.floats());
+    const bool learns = host_batch.value_count > 0;
     for (int64_t first = 0; first < host_batch.lanes; first += batch_) {
-      const at::AutoGradMode with_grad(true);
+      const at::AutoGradMode with_grad(learns);
       const DeviceBatch lanes = batch.lanes(first, batch_);
       const at::Tensor state = carried_.narrow(0, first, batch_);
       const Network::Result out = forward_batch(network_, lanes, state, arithmetic_);
-      const at::Tensor share = summed_loss(out.y, lanes, target_std_).div(host_batch.target_count);
-      share.backward(optimiser_.loss_scale());
-      loss.add_(share.detach());
+      if (learns) {
+        const at::Tensor share = summed_loss(out.y, lanes, target_std_).div(host_batch.value_count);
+        share.backward(optimiser_.loss_scale());
+        loss.add_(share.detach());
+      }
       state.copy_(out.state.detach());
     }
 
     const at::NoGradGuard no_grad;
     const at::Tensor peaks = peak_of(carried_);
     carried_.masked_fill_(overflowed(peaks).unsqueeze(1), 0);
+    if (!learns) {
+      queued_.push_back(at::stack({loss.add(NAN), loss, loss}));
+      return;
+    }
     const AdamW::Outcome outcome = optimiser_.step(learning_rate, {peaks, loss.unsqueeze(0)});
     queued_.push_back(at::stack({loss, outcome.grad_norm, outcome.skipped}));
   }
@@ -113,10 +122,18 @@ class ScriptLearner final : public Learner {
     return results;
   }
 
-  std::optional<Score> validate(Batcher& batches, const std::function<bool()>& should_stop) override {
+  std::optional<Score> validate(Weights weights, Batcher& batches, const std::function<bool()>& should_stop) override {
+    // The loss keeps the units of this run, even where the best weights come with other statistics.
+    const at::Tensor units = target_std_.defined() ? target_std_.clone() : target_std_;
+    if (weights == Weights::kBest) {
+      swap_with_best();
+    }
     network_.set_training(false);
-    std::optional<Score> result = score(network_, batches, arithmetic_, target_std_, should_stop);
+    std::optional<Score> result = score(network_, batches, arithmetic_, units, should_stop);
     network_.set_training(true);
+    if (weights == Weights::kBest) {
+      swap_with_best();
+    }
     return result;
   }
 
@@ -179,13 +196,18 @@ class ScriptLearner final : public Learner {
   }
 
   // Skipping guards the optimiser's own updates. A module may also write to its buffers, and a rate may be absurd.
-  // A buffer may hold an infinity on purpose, as a mask or a bound.
   void check_finite() const {
-    for (const NamedTensor& named : network_.tensors()) {
-      const at::Tensor values = named.tensor.detach();
-      if ((named.is_parameter ? values.isfinite().logical_not() : values.isnan()).any().item<bool>()) {
-        fail(network_.path(), named.name, " holds a value that is not finite");
-      }
+    if (const std::string fault = network_.find_non_finite(); !fault.empty()) {
+      fail(network_.path(), fault);
+    }
+  }
+
+  void swap_with_best() {
+    const at::NoGradGuard no_grad;
+    for (size_t i = 0; i < best_.tensors().size(); ++i) {
+      const at::Tensor best = best_.tensors()[i].tensor.clone();
+      best_.tensors()[i].tensor.copy_(network_.tensors()[i].tensor);
+      network_.tensors()[i].tensor.copy_(best);
     }
   }
 
@@ -203,12 +225,13 @@ class ScriptLearner final : public Learner {
 
 }  // namespace
 
-std::unique_ptr<Learner> Learner::create(const fs::path& model, const ModelOptions& options, const Recipe& recipe) {
+std::unique_ptr<Learner> Learner::create(const fs::path& model, const ModelOptions& options, const Recipe& recipe,
+                                         int64_t features) {
   check_options(options);
   if (kind_of_file(model) == FileKind::kCompiled) {
     fail(model, "a .pt2 is compiled and only infers; train the model's .pt");
   }
-  return std::make_unique<ScriptLearner>(model, options, recipe);
+  return std::make_unique<ScriptLearner>(model, options, recipe, features);
 }
 
 }  // namespace elman::detail

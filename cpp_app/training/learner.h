@@ -14,14 +14,16 @@
 namespace elman::detail {
 
 struct StepResult {
-  double loss = 0;
+  double loss = 0;       // NaN if all targets of the batch are missing; such a step changes no weight
   double grad_norm = 0;  // before clipping
   bool skipped = false;
 };
 
 class Learner {
  public:
-  static std::unique_ptr<Learner> create(const fs::path& model, const ModelOptions& options, const Recipe& recipe);
+  // `features` is the width that the data has, for a module that does not say what it takes; or 0.
+  static std::unique_ptr<Learner> create(const fs::path& model, const ModelOptions& options, const Recipe& recipe,
+                                         int64_t features);
   virtual ~Learner() = default;
 
   // Its dtype is that of the arithmetic.
@@ -40,7 +42,10 @@ class Learner {
   // Waits, and returns the results of the steps queued since the last call.
   virtual std::vector<StepResult> collect() = 0;
 
-  virtual std::optional<Score> validate(Batcher& batches, const std::function<bool()>& should_stop) = 0;
+  // Until the first keep_as_best(), the best weights are those of the model's file.
+  enum class Weights { kLatest, kBest };
+  virtual std::optional<Score> validate(Weights weights, Batcher& batches,
+                                        const std::function<bool()>& should_stop) = 0;
   virtual void keep_as_best() = 0;
   // A model file with the best weights, on the CPU, marked as trained from `origin`.
   [[nodiscard]] virtual std::string best_model(const std::string& origin) = 0;

@@ -4,15 +4,17 @@
 #include <limits>
 #include <numbers>
 
-#include "data/chunking.h"
+#include "files/errors.h"
 
 namespace elman::detail {
 
 Recipe checked(Recipe recipe) {
   constexpr double kLargestFloat = std::numeric_limits<float>::max();
+  constexpr int64_t kMostLanes = int64_t{1} << 20;
   check_range("steps", recipe.steps, 1, kMaxCount);
-  check_chunking({recipe.batch, recipe.seq_len});
-  check_range("accumulate", recipe.accumulate, 1, kMaxSize / recipe.batch);
+  check_range("seq_len", recipe.seq_len, 1, kMaxSize);
+  check_range("batch", recipe.batch, 1, kMostLanes);
+  check_range("accumulate", recipe.accumulate, 1, kMostLanes / recipe.batch);
   check_range("lr", recipe.lr, 0, kLargestFloat);
   recipe.warmup = recipe.warmup.value_or(recipe.steps / 20);
   check_range("warmup", *recipe.warmup, 0, kMaxCount);

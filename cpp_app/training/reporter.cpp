@@ -1,10 +1,8 @@
 #include "training/reporter.h"
 
-#include <cerrno>
 #include <cmath>
 #include <iomanip>
 #include <nlohmann/json.hpp>
-#include <system_error>
 
 namespace elman::detail {
 namespace {
@@ -53,7 +51,7 @@ double Reporter::tokens_per_second() const { return seconds_ > 0 ? tokens_ / sec
 void Reporter::step_done(int64_t step, const StepResult& result, double learning_rate) {
   if (result.skipped) {
     log(LogLevel::kWarning, "step ", step, " skipped: its loss, gradient or carried state is not finite");
-  } else {
+  } else if (!std::isnan(result.loss)) {
     recent_loss_ += result.loss;
     ++recent_steps_;
   }
@@ -92,7 +90,7 @@ void Reporter::validated(int64_t step, const Score& score, bool best) {
 
 void Reporter::flush() {
   if (!options_.metrics.empty() && !metrics_.flush()) {
-    fail(options_.metrics, "cannot be written: ", std::generic_category().message(errno));
+    fail(options_.metrics, "cannot be written: ", last_system_error());
   }
 }
 

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "data/chunking.h"
+#include "model/description.h"
 
 namespace elman {
 namespace detail {
@@ -40,7 +41,7 @@ class Autocast {
 
 // Zero where there is no target.
 at::Tensor regression_errors(const at::Tensor& y, const DeviceBatch& batch) {
-  return y.to(at::kFloat).sub(batch.values).masked_fill(batch.labels.eq(kNoTarget).unsqueeze(2), 0);
+  return y.to(at::kFloat).sub(batch.values).masked_fill(batch.values.isnan(), 0);
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ DeviceBatch DeviceBatch::upload(const Network& network, Task task, const Batch& 
       .task = task,
       .x = task == Task::kLanguage ? network.upload(batch.tokens, {batch.lanes, batch.steps})
                                    : network.upload(batch.features, {batch.lanes, batch.steps, info.features}),
-      .labels = network.upload(batch.labels, {batch.lanes, batch.steps}),
+      .labels = task == Task::kRegression ? at::Tensor() : network.upload(batch.labels, {batch.lanes, batch.steps}),
       .values = task == Task::kRegression ? network.upload(batch.values, {batch.lanes, batch.steps, info.outputs})
                                           : at::Tensor(),
       .fresh = network.upload(batch.fresh, {batch.lanes, 1}).view(at::kBool),
@@ -72,7 +73,7 @@ Network::Result forward_batch(const Network& network, const DeviceBatch& batch, 
 at::Tensor summed_loss(const at::Tensor& y, const DeviceBatch& batch, const at::Tensor& target_std) {
   if (batch.task == Task::kRegression) {
     const at::Tensor errors = regression_errors(y, batch);
-    return (target_std.defined() ? errors.div(target_std) : errors).square().mean(2).sum();
+    return (target_std.defined() ? errors.div(target_std) : errors).square().sum();
   }
   return at::cross_entropy_loss(y.to(at::kFloat).flatten(0, 1), batch.labels.flatten(), {}, at::Reduction::Sum,
                                 kNoTarget);
@@ -87,6 +88,7 @@ std::optional<Score> score(const Network& network, Batcher& batches, at::ScalarT
   const at::Tensor loss = at::zeros({}, network.floats().dtype(at::kDouble));
   const at::Tensor metric = loss.clone();  // squared errors, or correct guesses
   Score result;
+  double count = 0;
   while (const Batch* next = batches.next()) {
     if (should_stop && should_stop()) {
       return std::nullopt;
@@ -95,25 +97,30 @@ std::optional<Score> score(const Network& network, Batcher& batches, at::ScalarT
     const Network::Result out = forward_batch(network, batch, state, arithmetic);
     state = out.state;
     loss.add_(summed_loss(out.y, batch, target_std));
-    metric.add_(regression ? regression_errors(out.y, batch).to(at::kDouble).square().mean(2).sum()
+    metric.add_(regression ? regression_errors(out.y, batch).to(at::kDouble).square().sum()
                            : out.y.argmax(2).eq(batch.labels).sum());
     result.targets += next->target_count;
+    count += static_cast<double>(next->value_count);
   }
-  result.loss = loss.item<double>() / static_cast<double>(result.targets);
-  const double mean = metric.item<double>() / static_cast<double>(result.targets);
+  result.loss = loss.item<double>() / count;
+  const double mean = metric.item<double>() / count;
   (regression ? result.rmse : result.accuracy) = regression ? std::sqrt(mean) : mean;
   return result;
 }
 
 }  // namespace detail
 
-Score evaluate(const Model& model, const DataFiles& files, const Chunking& chunking) {
+Score evaluate(const Model& model, const DataFiles& files, const Chunking& chunking, const Log& log) {
   detail::check_chunking(chunking);
   return detail::blaming(model.path(), [&] {
-    const detail::Dataset dataset(files, model.info());
-    const detail::Order order = detail::Part(dataset).in_order();
-    detail::Batcher batches(dataset, order, detail::useful_lanes(order, chunking.batch), chunking.seq_len);
-    const Score result = detail::score(*detail::Network::of(model), batches, at::kFloat, {}, nullptr).value();
+    const Model fitted = detail::preferring_features(model, detail::features_in(files));
+    detail::log_warnings(fitted.info(), log);
+    const detail::Dataset dataset(files, fitted.info(), log);
+    const detail::Order order = detail::in_order(detail::Part(dataset));
+    const auto [batch, seq_len] =
+        fitted.info().streamable() ? chunking : detail::whole_sequences(dataset.inputs(), chunking);
+    detail::Batcher batches(dataset, order, detail::useful_lanes(order, batch), seq_len);
+    const Score result = detail::score(*detail::Network::of(fitted), batches, at::kFloat, {}, nullptr).value();
     if (!std::isfinite(result.loss)) {
       detail::fail(model.path(), "its loss on ", files.data.string(), " is not finite");
     }

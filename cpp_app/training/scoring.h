@@ -14,7 +14,7 @@ namespace elman::detail {
 struct DeviceBatch {
   Task task = Task::kLanguage;
   at::Tensor x;
-  at::Tensor labels;
+  at::Tensor labels;  // all but regression
   at::Tensor values;  // regression only
   at::Tensor fresh;   // bool [lanes, 1]
 
@@ -26,7 +26,8 @@ struct DeviceBatch {
 Network::Result forward_batch(const Network& network, const DeviceBatch& batch, const at::Tensor& state,
                               at::ScalarType arithmetic);
 
-// The loss, summed over the batch's targets. Regression errors are divided by `target_std`, if that is defined.
+// The loss, summed over the batch's labels or values. Regression errors are divided by `target_std`, if that is
+// defined.
 at::Tensor summed_loss(const at::Tensor& y, const DeviceBatch& batch, const at::Tensor& target_std);
 
 // Scores every batch. Empty if `should_stop`, which may be null, said so first.

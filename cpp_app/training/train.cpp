@@ -6,10 +6,13 @@
 
 #include "elman/training.h"
 #include "files/hash.h"
+#include "model/description.h"
 #include "training/checkpoint.h"
+#include "training/corpus.h"
 #include "training/learner.h"
 #include "training/recipe.h"
 #include "training/reporter.h"
+#include "training/run_files.h"
 
 namespace elman {
 namespace detail {
@@ -19,10 +22,6 @@ constexpr int64_t kSkipsToGiveUp = 10;
 
 // The host may run this many steps ahead of the GPU before it reads their results.
 constexpr int64_t kMostQueuedSteps = 16;
-
-fs::path checkpoint_path(const TrainOptions& options) {
-  return options.checkpoint.empty() ? fs::path(options.output.string() + ".ckpt") : options.checkpoint;
-}
 
 TrainOptions checked_options(TrainOptions options) {
   options.recipe = checked(options.recipe);
@@ -35,55 +34,15 @@ TrainOptions checked_options(TrainOptions options) {
     throw UsageError("val_data must be given with validation targets or lengths");
   }
   options.checkpoint = checkpoint_path(options);
-
-  const auto check = [&](const fs::path& output, const fs::path& other, const fs::path& another) {
-    const DataFiles& data = options.data;
-    const DataFiles& val = options.val;
-    check_output(output, {data.data, data.targets, data.lengths, val.data, val.targets, val.lengths, other, another});
-  };
-  check(options.output, options.checkpoint, options.metrics);
-  check(options.checkpoint, options.model, options.metrics);
-  if (!options.metrics.empty()) {
-    check(options.metrics, options.model, {});
-  }
+  static_cast<void>(RunFiles(options));  // fails before the data is scanned, which may take minutes
   return options;
 }
 
-// The data of a run, split for training and validation.
-class Corpus {
- public:
-  Corpus(const TrainOptions& options, const ModelInfo& model)
-      : data_(options.data, model),
-        val_data_(options.val.data.empty() ? nullptr : std::make_unique<Dataset>(options.val, model)),
-        parts_(val_data_ ? std::pair(Part(data_), Part(*val_data_)) : Part(data_).split()),
-        seq_len_(options.recipe.seq_len) {
-    if (training().can_be_cut() && training().steps() < seq_len_) {
-      fail(data_.path(), "too short: it has ", training().steps(), " steps to train on, and the sequence length is ",
-           seq_len_);
-    }
-    if (validation().dataset().task() != data_.task()) {
-      fail(options.val.targets, "one file of targets holds classes and the other real values");
-    }
-  }
-  Corpus(const Corpus&) = delete;  // the parts point at the datasets
-  Corpus& operator=(const Corpus&) = delete;
-
-  [[nodiscard]] const Part& training() const { return parts_.first; }
-  [[nodiscard]] const Part& validation() const { return parts_.second; }
-
-  // A target at the end of a sequence must be able to send its gradient to the start.
-  [[nodiscard]] int64_t seq_len() const { return data_.one_target_each() ? data_.inputs().array().steps() : seq_len_; }
-
-  [[nodiscard]] std::string fingerprint() const {
-    return Hash().add(data_.fingerprint()).add(val_data_ ? val_data_->fingerprint() : "").hex();
-  }
-
- private:
-  Dataset data_;
-  std::unique_ptr<Dataset> val_data_;
-  std::pair<Part, Part> parts_;
-  int64_t seq_len_;
-};
+std::unique_ptr<Learner> load_learner(const TrainOptions& options) {
+  auto learner = Learner::create(options.model, options.model_options, options.recipe, features_in(options.data));
+  log_warnings(learner->info(), options.log);
+  return learner;
+}
 
 class Run {
  public:
@@ -91,11 +50,17 @@ class Run {
       : options_(options),
         recipe_(options.recipe),
         reporter_(options),
-        learner_(Learner::create(options.model, options.model_options, recipe_)),
+        learner_(load_learner(options)),
         corpus_(options, learner_->info()),
-        batches_(corpus_.training().dataset(), corpus_.training().shuffled(lanes(), corpus_.seq_len(), recipe_.seed),
-                 lanes(), corpus_.seq_len()) {
-    if (options.resume && fs::exists(options.checkpoint)) {
+        data_fingerprint_(corpus_.fingerprint(Coverage::kEveryByte)) {
+    const bool resumes = options.resume && fs::exists(options.checkpoint);
+    if (!resumes) {
+      fit_statistics();
+    }
+    // No file is touched before the first poll, so until then a caller may let a signal end the process.
+    static_cast<void>(stopping());
+    files_.emplace(options);
+    if (resumes) {
       resume();
     } else {
       begin();
@@ -108,20 +73,20 @@ class Run {
   }
 
   TrainResult finish() {
-    validate_if_due();  // a run may have been stopped during a validation
-    while (state_.step < recipe_.steps && !stopping()) {
-      take_steps();
-      validate_if_due();
-      // While steps are being skipped the weights may have diverged, and the last checkpoint is the better one.
-      if (due(options_.checkpoint_every) && state_.skipped_in_a_row == 0) {
-        save_checkpoint();
-      }
+    try {
+      train();
+    } catch (...) {
+      save_what_is_sound();
+      throw;
     }
     if (state_.finished() && !state_.best) {
-      fail(options_.model, "training diverged: the validation loss was never finite; lower the learning rate");
+      fail(corpus_.validation().dataset().path(), "the validation loss was never finite",
+           state_.skipped == 0 ? ", although the training loss always was; look for extreme values in this part"
+                               : "; training may have diverged, so lower the learning rate");
     }
-    if (saved_ != std::pair(state_.step, state_.validated_step)) {
-      save_checkpoint();
+    save_checkpoint();
+    if (state_.finished() && state_.best_step == 0) {
+      reporter_.log(LogLevel::kWarning, options_.output.string(), " keeps its weights: no later step validated better");
     }
     return {state_.step,      state_.skipped, !state_.finished(),
             state_.best_step, state_.best,    reporter_.tokens_per_second()};
@@ -132,48 +97,71 @@ class Run {
   [[nodiscard]] bool stopping() const { return options_.should_stop && options_.should_stop(); }
   [[nodiscard]] bool due(int64_t every) const { return state_.step % every == 0 || state_.step == recipe_.steps; }
 
-  void begin() {
-    if (options_.resume) {
-      reporter_.log(LogLevel::kWarning, options_.checkpoint.string(), " does not exist yet; starting from step 0");
-    } else if (fs::exists(options_.checkpoint)) {
-      set_aside_unfinished_checkpoint();
+  void train() {
+    // In place, the only copy of the model is at stake, so it is the one to beat.
+    const bool starts_in_place = state_.step == 0 && !state_.best && same_file(options_.model, options_.output);
+    if ((starts_in_place || best_is_stale_) && !score_best()) {
+      return;
     }
-    state_.model = learner_->info().fingerprint;
-    state_.data = corpus_.fingerprint();
-    state_.recipe = recipe_;
-    // A model that has statistics keeps them: its weights mean nothing under others.
+    validate_if_due();  // a run may have been stopped during a validation
+    while (state_.step < recipe_.steps && !stopping()) {
+      take_steps();
+      validate_if_due();
+      // While steps are being skipped the weights may have diverged, and the last checkpoint is the better one.
+      if (due(options_.checkpoint_every) && state_.skipped_in_a_row == 0) {
+        save_checkpoint();
+      }
+    }
+  }
+
+  // A failure outside the steps themselves, such as a metrics file that cannot be written, need not cost the steps.
+  void save_what_is_sound() {
+    if (between_steps_ && state_.step > 0 && state_.skipped_in_a_row == 0) {
+      try {
+        save_checkpoint();
+      } catch (const std::exception& error) {
+        reporter_.log(LogLevel::kWarning, "the last steps were not saved: ", cause_of(error));
+      }
+    }
+  }
+
+  // A model that has statistics keeps them: its weights mean nothing under others.
+  void fit_statistics() {
     if (learner_->lacks_statistics()) {
       learner_->set_statistics("input", corpus_.training().input_moments());
-      if (batches_.task() == Task::kRegression) {
+      if (corpus_.training().dataset().task() == Task::kRegression) {
         learner_->set_statistics("target", corpus_.training().target_moments());
       }
       reporter_.log(LogLevel::kInfo, "fitted the model's means and deviations to the training part");
     }
   }
 
-  // Forgetting to resume must not cost the work done so far.
-  void set_aside_unfinished_checkpoint() {
-    try {
-      if (Checkpoint(options_.checkpoint).state().finished()) {
-        fs::remove(options_.checkpoint);  // or resuming this run before its first save would resume that one
-        return;
-      }
-    } catch (const Error& error) {
-      reporter_.log(LogLevel::kDebug, error.what());  // whatever the file is, it is kept
+  void begin() {
+    if (fs::exists(options_.checkpoint)) {
+      // Forgetting to resume must not cost the work done so far.
+      reporter_.log(LogLevel::kWarning, "starting afresh; the earlier run's checkpoint is now ",
+                    files_->set_earlier_run_aside().string());
+    } else if (options_.resume) {
+      reporter_.log(LogLevel::kWarning, options_.checkpoint.string(), " does not exist yet; starting from step 0");
     }
-    const fs::path aside = options_.checkpoint.string() + ".old";
-    fs::rename(options_.checkpoint, aside);
-    reporter_.log(LogLevel::kWarning, "starting afresh; the unfinished checkpoint is now ", aside.string());
+    state_.model = learner_->info().fingerprint;
+    state_.data = data_fingerprint_;
+    state_.recipe = recipe_;
+    state_.piece_size = corpus_.piece_size();
+    batches_ = corpus_.training_batches(*state_.piece_size);
   }
 
   void resume() {
     const fs::path& path = options_.checkpoint;
     const Checkpoint checkpoint(path);
     state_ = checkpoint.state();
-    if (state_.model != learner_->info().fingerprint && state_.model != learner_->trained_from()) {
+    const bool of_release_0_1 = !state_.piece_size;
+    const ModelInfo& model = learner_->info();
+    if (state_.model != model.fingerprint && state_.model != model.weights_fingerprint &&
+        state_.model != learner_->trained_from()) {
       fail(path, "a checkpoint of another model than ", options_.model.string());
     }
-    if (state_.data != corpus_.fingerprint()) {
+    if (state_.data != (of_release_0_1 ? corpus_.fingerprint(Coverage::kSampled) : data_fingerprint_)) {
       fail(path, "a checkpoint of a run on other data than ", options_.data.data.string(),
            ", or with other targets, lengths or validation data");
     }
@@ -189,8 +177,16 @@ class Run {
     if (std::ssize(state_.position.lanes) != lanes() || !learner_->import_tensors(checkpoint.tensors())) {
       fail(path, "its tensors do not fit ", options_.model.string());
     }
+    // A loss on another sample of the validation part cannot be compared with those to come.
+    best_is_stale_ = state_.best && (of_release_0_1 || saved.val_limit != recipe_.val_limit) &&
+                     corpus_.validation().steps() > std::min(saved.val_limit, recipe_.val_limit);
+    if (of_release_0_1) {  // it cut nothing but a lone sequence, and the position counts the pieces of that order
+      state_.piece_size = corpus_.training().one_sequence() ? corpus_.piece_size() : 0;
+    }
+    state_.data = data_fingerprint_;
     state_.recipe = recipe_;
-    batches_.seek(state_.position);
+    batches_ = corpus_.training_batches(*state_.piece_size);
+    batches_->seek(state_.position);
     saved_ = {state_.step, state_.validated_step};
     if (state_.best) {
       save_best();  // the output may be missing, or may come from a step after the checkpoint
@@ -203,10 +199,11 @@ class Run {
     const auto started = std::chrono::steady_clock::now();
     int64_t step = state_.step;
     int64_t tokens = 0;
+    between_steps_ = false;
     do {
-      const Batch& batch = *batches_.next();
+      const Batch& batch = *batches_->next();
       ++state_.step;
-      learner_->step(batches_.task(), batch, learning_rate(recipe_, state_.step), mix(recipe_.seed, state_.step));
+      learner_->step(batches_->task(), batch, learning_rate(recipe_, state_.step), mix(recipe_.seed, state_.step));
       tokens += batch.input_count;
     } while (!due(kMostQueuedSteps) && !due(options_.log_every) && !due(recipe_.val_every) &&
              !due(options_.checkpoint_every) && !stopping());
@@ -217,12 +214,17 @@ class Run {
       ++step;
       reporter_.step_done(step, result, learning_rate(recipe_, step));
       state_.skipped += result.skipped ? 1 : 0;
-      state_.skipped_in_a_row = result.skipped ? state_.skipped_in_a_row + 1 : 0;
+      if (result.skipped || !std::isnan(result.loss)) {  // a batch without targets shows nothing either way
+        state_.skipped_in_a_row = result.skipped ? state_.skipped_in_a_row + 1 : 0;
+      }
       if (state_.skipped_in_a_row >= std::min(kSkipsToGiveUp, recipe_.steps)) {
         fail(options_.model, "training diverged: steps ", step - state_.skipped_in_a_row + 1, " to ", step,
-             " all met values that are not finite; lower the learning rate");
+             " all met values that are not finite; ",
+             state_.skipped == step ? "no weight had changed yet, so the cause is in the model or in the data"
+                                    : "lower the learning rate");
       }
     }
+    between_steps_ = true;
     reporter_.flush();
     if (due(options_.log_every)) {
       reporter_.progress(state_.step);
@@ -233,21 +235,33 @@ class Run {
     if (!due(recipe_.val_every) || state_.validated_step == state_.step) {
       return;
     }
-    const Order order = corpus_.validation().sampled(lanes(), recipe_.val_limit);
-    Batcher batches(corpus_.validation().dataset(), order, useful_lanes(order, recipe_.batch), corpus_.seq_len());
-    const std::optional<Score> score = learner_->validate(batches, options_.should_stop);
+    Batcher batches = corpus_.validation_batches();
+    const std::optional<Score> score = learner_->validate(Learner::Weights::kLatest, batches, options_.should_stop);
     if (!score) {
       return;
     }
     state_.validated_step = state_.step;
     const bool best = std::isfinite(score->loss) && (!state_.best || score->loss < state_.best->loss);
     if (best) {
+      learner_->keep_as_best();
       state_.best = score;
       state_.best_step = state_.step;
-      learner_->keep_as_best();
       save_best();
     }
     reporter_.validated(state_.step, *score, best);
+  }
+
+  // Scores the weights that the output holds. False if the run was stopped first.
+  bool score_best() {
+    between_steps_ = false;
+    Batcher batches = corpus_.validation_batches();
+    const std::optional<Score> score = learner_->validate(Learner::Weights::kBest, batches, options_.should_stop);
+    between_steps_ = true;
+    if (score) {
+      state_.best = std::isfinite(score->loss) ? score : std::nullopt;
+      reporter_.log(LogLevel::kInfo, "the validation loss to beat is ", score->loss);
+    }
+    return score.has_value();
   }
 
   void save_best() {
@@ -258,7 +272,10 @@ class Run {
   }
 
   void save_checkpoint() {
-    state_.position = batches_.position();
+    if (saved_ == std::pair(state_.step, state_.validated_step)) {
+      return;
+    }
+    state_.position = batches_->position();
     learner_->export_tensors([&](std::vector<std::string_view> tensors) {
       write_checkpoint(options_.checkpoint, state_, std::move(tensors));
     });
@@ -271,8 +288,12 @@ class Run {
   Reporter reporter_;
   std::unique_ptr<Learner> learner_;
   Corpus corpus_;
-  Batcher batches_;
+  std::string data_fingerprint_;
+  std::optional<RunFiles> files_;
+  std::optional<Batcher> batches_;
   RunState state_;
+  bool between_steps_ = true;  // the learner's tensors go with state_, so that a checkpoint can be made of them
+  bool best_is_stale_ = false;
   std::pair<int64_t, int64_t> saved_ = {-1, -1};  // the step and the validated step in the checkpoint
 };
 

@@ -60,6 +60,13 @@ class Program:
         assert len(result.stderr.splitlines()) == 1, result.stderr
         return result.stderr
 
+    def host(self, scenario, *arguments):
+        """The lines that a scenario of host.cpp prints."""
+        command = [self.path.with_name("elman_test_host"), scenario, self.device, *arguments]
+        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.splitlines()
+
     def start(self, *arguments, **flags):
         command = self.command(*arguments, **flags)
         return subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <future>
+#include <list>
 #include <numeric>
 #include <random>
 
@@ -240,6 +241,32 @@ TEST_P(OnDevice, ThreadsMayShareAModelAndAStreamsObject) {
   }
   for (std::future<void>& thread : threads) {
     thread.get();
+  }
+}
+
+// More objects than PyTorch has streams in its pool.
+TEST_P(OnDevice, DestroyingSomeStreamsObjectsLeavesTheOthersWorking) {
+  const Model model = language();
+  const Sequence sequence(model, 2, 0);
+  const auto step = [&](Streams& streams, int64_t at) {
+    std::vector<StreamInput> inputs;
+    inputs.reserve(streams.size());
+    for (int64_t stream = 0; stream < streams.size(); ++stream) {
+      inputs.push_back(sequence.input(stream, at, 1));
+    }
+    return streams.advance(inputs).back();
+  };
+  std::list<Streams> all;
+  std::vector<float> first;
+  for (int i = 0; i < 40; ++i) {
+    first = step(all.emplace_back(model, 64), 0).values;
+  }
+  all.erase(all.begin(), std::next(all.begin(), 20));
+  Streams(model, 64).warm_up();  // it reuses what the others have freed
+  for (Streams& streams : all) {
+    std::vector<float> values = first;
+    append(values, step(streams, 1));
+    expect_close(values, solo(model, sequence, 2));
   }
 }
 

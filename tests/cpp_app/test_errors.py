@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,13 @@ def described_as(**changes):
     module.save("bad", _extra_files={"elman.json": json.dumps(json.loads(extra["elman.json"]) | changes)})
 
 
+def flip_a_bit_of_the_embedding():
+    content = bytearray(LANGUAGE.read_bytes())
+    with zipfile.ZipFile(LANGUAGE) as archive:
+        content[content.index(archive.read("archive/data/11")) + 5000] ^= 1
+    save("bad", bytes(content))
+
+
 BAD_MODELS = {
     "No such file": lambda: None,
     "is a folder": lambda: os.mkdir("bad"),
@@ -40,6 +48,7 @@ BAD_MODELS = {
     "empty": lambda: save("bad", b""),
     "not a model file": lambda: save("bad", PANGRAM),
     "truncated": lambda: save("bad", LANGUAGE.read_bytes()[:-200]),
+    "data/11 fails its checksum": flip_a_bit_of_the_embedding,
     "torch.save": lambda: torch.save(language_model().state_dict(), "bad"),
     "wrong signature": lambda: torch.jit.script(Stateless()).save("bad"),
     "state [1, 2, 4]": lambda: torch.jit.script(LayeredState()).save("bad"),
@@ -131,6 +140,15 @@ def test_a_bad_output_is_refused_before_training(program, output, cause):
         ("train", "lr", "nan"),
         ("train", "seq-len", -1),
         ("train", "batch", "many"),
+        ("train", "lr", ""),
+        ("train", "lr", "1e-999"),
+        ("train", "steps", "0x10"),
+        ("train", "seed", 2**64),
+        ("train", "val-data", ""),
+        ("train", "batch", 2**20 + 1),
+        ("train", "accumulate", 2**20),
+        ("bench", "chunk", 2**26 + 1),
+        ("info", "features", 2**20 + 1),
         ("eval", "data-type", "u8"),
         ("generate", "top-p", 1.5),
         ("generate", "temperature", -1),
@@ -144,6 +162,15 @@ def test_a_bad_output_is_refused_before_training(program, output, cause):
 def test_a_bad_flag(program, command, flag, value):
     files = {"train": {"data": "text", "output": "out.pt"}, "eval": {"data": "text"}}.get(command, {})
     assert f"--{flag}" in program.fails(command, LANGUAGE, **files, **{flag: value}, code=2)
+
+
+def test_leading_zeros_do_not_make_a_number_octal(program):
+    assert len(program("generate", LANGUAGE, tokens="010", prompt="")["tokens"]) == 10
+
+
+def test_a_step_past_the_limit_is_refused_before_it_is_allocated(program):
+    flags = {"data": save("text", PANGRAM * 200), "output": "out.pt", "batch": 2**20, "seq_len": 1024}
+    assert "must be at most 268435456" in program.fails("train", LANGUAGE, **flags, code=2)
 
 
 def test_a_gpu_that_is_not_there(program):

@@ -1,6 +1,10 @@
 """`elman eval`, `run`, `generate`, `bench` and `info`, against the same models in Python."""
 
+import os
 import subprocess
+import sys
+import time
+import zipfile
 
 import numpy as np
 import pytest
@@ -86,6 +90,15 @@ def test_run_reads_what_numpy_saves(program, rng, dtype, order, version):
     assert relative_error(np.load("y.npy"), outputs_of(elman.load(RELEASE / "sensor.pt"), x.astype(np.float32))) < 1e-5
 
 
+@pytest.mark.parametrize("shape", [(9000, 128), (2, 4500, 128), (900, 10, 128)])
+def test_a_large_file_gives_the_same_in_fortran_order(program, rng, shape):
+    save("m.pt", sequence_model(features=128, dim=4))
+    x = rng.normal(size=shape)  # past the 8 MB that stay in memory
+    for order in "CF":
+        program("run", "m.pt", input=save("x.npy", np.asarray(x, order=order)), output=f"{order}.npy")
+    assert np.array_equal(np.load("F.npy"), np.load("C.npy"))
+
+
 @pytest.mark.parametrize("own", [False, True], ids=["elman", "own module"])
 def test_run_carries_the_state_of_ragged_sequences(on_device, rng, own):
     model = Gru(nn.Linear(3, 8), 2) if own else sequence_model()
@@ -118,11 +131,24 @@ def test_a_compiled_model_gives_the_same_results(on_device, rng):
     assert "m.pt2: a .pt2 is compiled and only infers" in on_device.fails("train", "m.pt2", **files, output="out.pt")
     assert "m.pt2: this .pt2 was compiled for float32" in on_device.fails("info", "m.pt2", dtype="float16")
 
+    with zipfile.ZipFile("m.pt2") as original, zipfile.ZipFile("twin.pt2", "w") as twin:
+        for name in original.namelist():
+            content = original.read(name)
+            assert not any(folder in content for folder in (os.fsencode(sys.prefix), b"/torchinductor_")), name
+            twin.writestr(name, content.replace(b"regression", b"classification") if "metadata" in name else content)
+    assert on_device.host("load-together", "m.pt2", "twin.pt2") == ["0 loads got another description"]
+
 
 def test_greedy_generation_equals_python(on_device):
     model = language_model(conv=3)
     result = on_device("generate", save("m.pt", model), prompt="é!", tokens=12, top_p=1e-9)
     assert result["tokens"] == greedy(model, "é!".encode(), 12)
+
+
+def test_a_prompt_that_goes_in_pieces_counts_whole(program, rng):
+    model, prompt = language_model(vocab_size=50_000, max_timescale=1000), rng.integers(0, 50_000, 170).tolist()
+    result = program("generate", save("m.pt", model), prompt=" ".join(map(str, prompt)), tokens=3, temperature=0)
+    assert result["tokens"] == greedy(model, prompt, 3)
 
 
 def test_the_seed_decides_the_sample(program):
@@ -142,8 +168,14 @@ def test_generation_prints_as_it_goes(program):
 
 
 def test_bench_reports_throughput_and_latency(on_device):
-    result = on_device("bench", RELEASE / "language.pt", streams=3, steps=1, chunk=2)
-    assert result["p50_us"] == result["p99_us"] == pytest.approx(6e6 / result["tokens_per_second"], rel=0.05)
+    """These bounds hold at any speed, and a wrong unit or count of tokens breaks them."""
+    started = time.monotonic()
+    result = on_device("bench", RELEASE / "language.pt", streams=30, steps=100, chunk=20)
+    lifetime = time.monotonic() - started
+    timed = 100 * 30 * 20 / result["tokens_per_second"]
+    assert 0 < result["p50_us"] <= result["p99_us"]
+    assert 50 * result["p50_us"] / 1e6 < timed < lifetime  # half of the calls took the median or longer
+    assert result["p50_us"] > 1  # no call of 600 steps takes less
 
 
 def test_info_shows_the_description(program):

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.cpp_app.helpers import PANGRAM, RELEASE, save
+from tests.cpp_app.helpers import PANGRAM, RELEASE, language_model, save
 
 SLACK_MEGABYTES = 30
 
 
-def test_run_over_a_million_steps(program):
+@pytest.mark.parametrize("fortran_order", [False, True])
+def test_run_over_a_million_steps(program, fortran_order):
     def peak(steps):
-        np.lib.format.open_memmap("x.npy", "w+", np.float64, (steps, 3))
+        np.lib.format.open_memmap("x.npy", "w+", np.float64, (steps, 3), fortran_order)
         return program.peak_megabytes("run", RELEASE / "sensor.pt", input="x.npy", output="y.npy")
 
     assert peak(3_000_000) < peak(30_000) + SLACK_MEGABYTES  # the input has 72 MB
@@ -40,10 +41,17 @@ def test_training_on_a_large_corpus(program):
 
 
 def test_offsets_past_4_gb_do_not_wrap(program):
-    """Only the last tenth, which starts past 2^32, holds the text that the model knows."""
-    with open("text", "wb") as file:
-        file.truncate(5 << 30)
-        file.seek((5 << 30) * 9 // 10)
-        file.write(PANGRAM * 50)
-    flags = {"data": "text", "output": "out.pt", "steps": 1, "lr": 0, "val_limit": 2000}
-    assert program("train", RELEASE / "language.pt", **flags)["val_accuracy"] > 0.95
+    """Only the last sequence, which starts past 2^32, holds the text that the model knows."""
+    tokens = np.lib.format.open_memmap("ids.npy", "w+", np.uint8, (5, 1 << 30))
+    tokens[4, : 50 * len(PANGRAM)] = np.frombuffer(PANGRAM * 50, np.uint8)
+    tokens.flush()
+    lengths = save("n.npy", np.array([0, 0, 0, 0, 50 * len(PANGRAM)]))
+    assert program("eval", RELEASE / "language.pt", data="ids.npy", lengths=lengths)["accuracy"] > 0.95
+
+
+def test_the_logits_of_a_long_prompt_are_not_kept(program):
+    def peak(count):
+        return program.peak_megabytes("generate", "m.pt", tokens=1, prompt=" ".join(map(str, range(count))))
+
+    save("m.pt", language_model(vocab_size=50_000))
+    assert peak(4000) < peak(400) + 100  # they would take 800 MB

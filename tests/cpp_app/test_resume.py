@@ -2,14 +2,30 @@
 
 import os
 import random
+import re
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from torch import nn
 
-from tests.cpp_app.helpers import PANGRAM, RELEASE, language_model, metrics_of, save, weights_of
+import elman
+from tests.cpp_app.helpers import (
+    PANGRAM,
+    RELEASE,
+    Gru,
+    language_model,
+    metrics_of,
+    outputs_of,
+    save,
+    sequence_model,
+    weights_of,
+)
 
 RUN = {"data": "text", "steps": 200, "batch": 2, "accumulate": 2, "seq_len": 8, "val_every": 7, "log_every": 1}
 
@@ -126,7 +142,118 @@ def test_the_first_releases_checkpoint_resumes(on_device):
     assert on_device.run("generate", "out.pt", prompt="the quick", tokens=20, top_k=1).stdout == PANGRAM[:29]
 
 
-def test_starting_afresh_sets_an_unfinished_checkpoint_aside(program):
+def test_starting_afresh_sets_every_earlier_checkpoint_aside(program):
     shutil.copy(RELEASE / "language.ckpt", "out.pt.ckpt")
-    assert "out.pt.ckpt.old" in program.run("train", "m.pt", **RUN | {"steps": 1}, output="out.pt").stderr
+    flags = {**RUN, "steps": 2, "output": "out.pt", "metrics": "log"}
+    assert "out.pt.ckpt.old" in program.run("train", "m.pt", **flags).stderr
+    finished = Path("out.pt.ckpt").read_bytes(), Path("log").read_bytes()
+    assert "out.pt.ckpt.old.2" in program.run("train", "m.pt", **flags | {"steps": 1}).stderr
     assert Path("out.pt.ckpt.old").read_bytes() == (RELEASE / "language.ckpt").read_bytes()
+    assert (Path("out.pt.ckpt.old.2").read_bytes(), Path("log.old.2").read_bytes()) == finished
+
+
+def test_the_fingerprint_tells_architectures_apart_and_survives_saving_again(program):
+    def fingerprint(make, **options):
+        torch.manual_seed(0)
+        return program("info", save("x.pt", make(**options)))["fingerprint"]
+
+    def own(activation):
+        return Gru(nn.Sequential(nn.Linear(3, 8), activation()), 2)
+
+    assert fingerprint(own, activation=nn.ReLU) != fingerprint(own, activation=nn.Tanh)
+    assert fingerprint(language_model, self_gate=False) != fingerprint(language_model)
+    flags = {**RUN, "output": "out.pt", "steps": 2}
+    program("train", "x.pt", **flags)
+    assert fingerprint(lambda: elman.load("out.pt")) == program("info", "out.pt", dtype="bfloat16")["fingerprint"]
+    fingerprint(language_model, self_gate=False)
+    assert "a checkpoint of another model" in program.fails("train", "x.pt", **flags, resume=True)
+
+
+def test_one_changed_byte_makes_other_data(program):
+    text = bytearray(PANGRAM * 30_000)
+    flags = {**RUN, "output": "out.pt", "steps": 2, "val_limit": 100, "resume": True}
+    program("train", "m.pt", **flags | {"data": save("text", bytes(text))})
+    text[10_000] ^= 1
+    assert "other data" in program.fails("train", "m.pt", **flags | {"data": save("text", bytes(text))})
+
+
+ENDLESS = {**RUN, "steps": 10**9, "output": "out.pt", "checkpoint_every": 10**9}
+
+
+def test_a_second_run_on_the_same_files_is_refused_and_disturbs_nothing(program):
+    with program.start("train", "m.pt", **ENDLESS | {"checkpoint_every": 1, "log_every": 200}) as first:
+        try:
+            read_until(first, "validation")
+            for flags in ({}, {"output": "other.pt", "checkpoint": "out.pt.ckpt"}):
+                assert "another process is writing it" in program.fails("train", "m.pt", **ENDLESS | flags)
+        finally:
+            first.terminate()
+            first.communicate()
+    assert first.returncode == 128 + signal.SIGTERM
+    assert sorted(os.listdir()) == ["m.pt", "out.pt", "out.pt.ckpt", "text"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1, signal.SIGINT], ids=lambda number: number.name)
+def test_a_signal_saves_although_the_log_has_no_reader(program, number):
+    with program.start("train", "m.pt", **ENDLESS) as process:
+        read_until(process, "tokens/s")
+        process.stderr.close()
+        process.send_signal(number)
+    assert process.returncode == 128 + number
+    assert Path("out.pt.ckpt").exists()
+
+
+def test_under_nohup_a_hangup_is_ignored(program):
+    command = ["nohup", *program.command("train", "m.pt", **RUN, output="out.pt")]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        read_until(process, "tokens/s")
+        process.send_signal(signal.SIGHUP)
+        process.communicate()
+    assert process.returncode == 0
+
+
+def test_a_failure_between_steps_keeps_the_steps(program):
+    flags = {**RUN, "output": "out.pt", "metrics": "log", "steps": 2000, "checkpoint_every": 10**9, "batch": 1}
+    save("m.pt", elman.nn.LanguageModel("e61", 2, 1))
+    assert "log: cannot be written" in program.fails("train", "m.pt", **flags, limits=["--fsize=60000"])
+    assert re.search(
+        r"resumed from out.pt.ckpt at step [1-9]\d\d\n",
+        program.run("train", "m.pt", **flags | {"steps": 1000}, resume=True).stderr,
+    )
+
+
+def size_of(path):
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0
+
+
+def test_a_stopped_run_command_leaves_no_file(program):
+    with program.start("run", "m.pt", input=save("text", PANGRAM * 20_000), output="y.npy", seq_len=1) as process:
+        while size_of("y.npy.partial") == 0:
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert sorted(os.listdir()) == ["m.pt", "text"]
+
+
+def test_training_in_place_never_leaves_a_worse_model(program, rng):
+    good = shutil.copy(RELEASE / "language.pt", "good.pt")
+    result = program.run("train", good, **RUN | {"data": save("text", PANGRAM * 40), "steps": 10}, lr=3, output=good)
+    assert "good.pt keeps its weights" in result.stderr
+    assert Path(good).read_bytes() == (RELEASE / "language.pt").read_bytes()
+
+    # Fitting statistics for a model that was trained without them spoils it before the first step.
+    model, x = sequence_model(), rng.normal(5, 3, (300, 3)).astype(np.float32)
+    files = {"data": save("x.npy", x), "targets": save("y.npy", outputs_of(model, x[None])[0])}
+    assert program("train", save("m.pt", model), **files, output="m.pt", steps=2, seq_len=8)["best_step"] == 0
+    assert weights_of("m.pt")["input_mean"].tolist() == [0, 0, 0]
+
+
+def test_a_new_validation_sample_scores_the_best_weights_again(program):
+    flags = {**RUN, "output": "out.pt", "steps": 7}
+    program("train", "m.pt", **flags, val_limit=10)
+    result = program("train", "m.pt", **flags, val_limit=1000, resume=True)
+    assert result["val_targets"] == 149

@@ -84,7 +84,8 @@ def test_every_cell_trains_and_steps_in_bfloat16(on_device, cell):
     save("m.pt", language_model(cell))
     flags = {"steps": 30, "batch": 4, "seq_len": 16, "lr": 0.02, "dtype": "bfloat16"}
     assert on_device("train", "m.pt", data=save("text", PANGRAM * 20), output="out.pt", **flags)["val_loss"] < 3
-    assert set(on_device("generate", "out.pt", tokens=10, temperature=0, dtype="bfloat16")["tokens"]) <= set(PANGRAM)
+    sample = on_device("generate", "out.pt", prompt="the", tokens=10, temperature=0, dtype="bfloat16")
+    assert set(sample["tokens"]) <= set(PANGRAM)
 
 
 def test_the_progress_line_goes_to_standard_error(program):
@@ -104,6 +105,17 @@ def test_the_best_validated_model_is_kept(program, rng):
     assert (result["best_step"], result["val_loss"]) == (10, losses[0])
     assert losses[0] < losses[2] - 0.1
     assert program("eval", "out.pt", data="noise")["loss"] == pytest.approx(losses[0], rel=1e-5)  # so no dropout
+
+
+def test_the_late_steps_of_a_few_long_sequences_are_learned(program, rng):
+    """Only they hold the text, and no lane that started at the beginning would get there."""
+    tokens = np.zeros((3, 8000), np.uint8)
+    tokens[:, 2000:] = np.resize(np.frombuffer(PANGRAM, np.uint8), 6000)
+    files = {"data": save("ids.npy", tokens), "val_data": save("text", PANGRAM * 10), "output": "out.pt"}
+    assert (
+        program("train", save("m.pt", language_model()), **files, steps=80, batch=8, seq_len=16, lr=0.02)["val_loss"]
+        < 1
+    )
 
 
 def test_dropout_is_on_in_training_and_follows_the_seed(program, rng):
@@ -140,8 +152,8 @@ def test_a_sensor_near_100000_is_learned_and_streams_with_the_same_error(on_devi
 def test_fine_tuning_in_place_keeps_the_models_statistics(program, rng):
     model = sequence_model()
     model.input_mean.fill_(3)
-    files = {"data": save("x.npy", rng.normal(size=(300, 3))), "targets": save("y.npy", rng.normal(size=(300, 2)))}
-    program("train", save("m.pt", model), **files, output="m.pt", steps=2, batch=2)
+    files = {"data": save("x.npy", rng.normal(size=(300, 3))), "targets": save("y.npy", np.full((300, 2), 5.0))}
+    program("train", save("m.pt", model), **files, output="m.pt", steps=20, batch=2, seq_len=16)
     assert weights_of("m.pt")["input_mean"].tolist() == [3, 3, 3]
     assert not weights_of("m.pt")["head.weight"].equal(model.head.weight)
 

@@ -24,7 +24,9 @@ enum class StreamStatus {
   kOk,
   kNonFiniteInput,
   kUnknownToken,
-  kNonFiniteState,  // the features were finite, but so large that the state would not have been
+  kNonFiniteState,    // the input was valid, but the state would have overflowed or become NaN
+  kNonFiniteOutput,   // the same of an output; a logit may be minus infinity
+  kNegativeTimeStep,  // the dt of a timed model
 };
 
 struct StreamOutput {
@@ -39,10 +41,11 @@ struct StreamOptions {
 
 // The state of streams 0 to size() - 1, which all start fresh.
 //
-// Every method may be called from any thread. Calls on one object take turns; separate objects run in parallel, also
-// when they share a Model. A call that throws leaves every stream as it was.
+// Every method may be called from any thread. Calls on one object take turns. Separate objects run in parallel, unless
+// they share a Model that is a .pt2: load that once for each thread. A call that throws leaves every stream as it was.
 class ELMAN_RUNTIME_API Streams {
  public:
+  // Throws if the model is not streamable.
   Streams(const Model& model, int64_t streams, const StreamOptions& options = {});
   Streams(Streams&&) noexcept;
   Streams& operator=(Streams&&) noexcept;

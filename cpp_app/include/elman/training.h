@@ -27,8 +27,6 @@ struct Recipe {
   int64_t val_limit = 1 << 20;  // a validation samples about this many steps, if there are more
 };
 
-enum class LogLevel { kDebug, kInfo, kWarning };
-
 struct TrainOptions {
   std::filesystem::path model;
   ModelOptions model_options;  // its dtype sets the arithmetic; the weights stay float32
@@ -43,15 +41,15 @@ struct TrainOptions {
   int64_t log_every = 50;
   bool resume = false;  // continues from the checkpoint, or starts with a warning if there is none yet
 
-  std::function<void(LogLevel, const std::string&)> log;
+  Log log;
   std::function<bool()> should_stop;  // polled between batches; true saves a checkpoint and returns
 };
 
 struct TrainResult {
   int64_t step = 0;
-  int64_t skipped = 0;   // steps that met a non-finite value and changed nothing
-  bool stopped = false;  // by should_stop
-  int64_t best_step = 0;
+  int64_t skipped = 0;    // steps that met a non-finite value and changed nothing
+  bool stopped = false;   // by should_stop
+  int64_t best_step = 0;  // 0 if training in place found nothing better than the model that it started from
   // Of the model in `output`; empty if stopped before the first validation. As in training, a regression loss is
   // measured in deviations of the targets.
   std::optional<Score> best;

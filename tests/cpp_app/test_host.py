@@ -1,0 +1,54 @@
+"""The runtime inside someone else's program, which host.cpp stands for."""
+
+import pytest
+import torch
+from torch import Tensor, nn
+
+import elman
+from tests.cpp_app.helpers import RELEASE, Program, save
+
+OK, NON_FINITE_OUTPUT, NEGATIVE_TIME_STEP = 0, 4, 5
+
+
+class RootOfTheSum(nn.Module):
+    """It writes to the state that it is given."""
+
+    def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        if state is None:
+            state = x.new_zeros(x.size(0), x.size(2))
+        y = (state.unsqueeze(1) + x.cumsum(1)).sqrt()
+        return y, state.add_(x.sum(1))
+
+
+def test_a_stream_whose_output_is_nan_keeps_its_state(on_device):
+    assert on_device.host("feed", save("m.pt", RootOfTheSum()), "2", "-3", "-1") == [
+        f"status {OK}, moved, other {OK}",
+        f"status {NON_FINITE_OUTPUT}, kept, other {OK}",
+        f"status {OK}, moved, other {OK}",
+    ]
+
+
+def test_a_stream_whose_time_step_is_negative_keeps_its_state(on_device):
+    save("m.pt", elman.nn.SequenceModel("s5", 2, 1, 4, 1, timed=True))
+    assert on_device.host("feed", "m.pt", "-1", "1") == [
+        f"status {NEGATIVE_TIME_STEP}, kept, other {OK}",
+        f"status {OK}, moved, other {OK}",
+    ]
+
+
+class Waits(nn.Module):
+    def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        return x.float().sum(2, keepdim=True) * (2.0 if bool(x.sum() > -1) else 3.0), x.new_zeros(x.size(0), 1)
+
+
+class Noisy(nn.Module):
+    def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        return x + torch.randn_like(x), x.new_zeros(x.size(0), 1)
+
+
+@pytest.mark.gpu
+def test_random_ops_of_the_host_work_during_captures_and_after_a_spoiled_one(program):
+    good, waits, noisy = RELEASE / "language.pt", save("waits.pt", Waits()), save("noisy.pt", Noisy())
+    lines = Program(program.path, program.folder, "cuda").host("capture-beside-random-ops", good, waits, good, noisy)
+    assert "waits.pt: a step cannot be captured" in lines.pop(1)
+    assert lines == ["ready"] * 3

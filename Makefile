@@ -14,7 +14,7 @@ python := $(if $(PYTHON),$(PYTHON),$(CURDIR)/.venv/bin/python)
 pytest := "$(python)" -m pytest
 # Each worker holds a CUDA context of its own.
 workers := $(shell echo $$(($(JOBS) < 12 ? $(JOBS) : 12)))
-testing := $(filter test test-slow sanitize lint,$(MAKECMDGOALS))
+testing := $(filter test test-slow test-threads sanitize lint,$(MAKECMDGOALS))
 demo := $(BUILD)/demo
 
 ifeq ($(PYTHON),)
@@ -23,7 +23,7 @@ endif
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 export ELMAN_BUILD_DIR := $(if $(filter /%,$(BUILD)),,$(CURDIR)/)$(BUILD)
 
-.PHONY: build setup configure test test-slow sanitize lint format bench demo
+.PHONY: build setup configure test test-slow test-threads sanitize lint format bench demo
 .NOTPARALLEL:
 
 build: configure
@@ -42,8 +42,13 @@ test: build
 	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error --parallel $(workers)
 	$(pytest) -q -n $(workers) $(ARGS)
 
-test-slow: build
+test-slow: build test-threads
 	$(pytest) -m slow $(ARGS)
+
+# OpenMP's threads wait for each other in ways that ThreadSanitizer does not see.
+test-threads: configure
+	cmake --build "$(BUILD)" --parallel $(JOBS) --target elman_runtime_tests_tsan
+	OMP_NUM_THREADS=1 TSAN_OPTIONS="suppressions=$(CURDIR)/tests/cpp_app/tsan.supp" "$(BUILD)/elman_runtime_tests_tsan"
 
 # Without the caching allocator, each tensor's bounds are those of its own allocation. PyTorch probes the driver with calls
 # that are meant to fail. Do not filter by kernel name: racecheck then crashes in cuBLAS's Hopper kernels.

@@ -11,7 +11,8 @@ set(shared_sources
     scan/step.cpp)
 # Built once for each CPU instruction set.
 set(cpu_sources dense/panels.cpp matrix_state/serial_on_threads.cpp projection/gemm.cpp scan/on_threads.cpp)
-set(cuda_sources common/cuda/limits.cu common/cuda/upload.cu dense/prologue.cu matrix_state/direct.cu
+set(cuda_sources common/cuda/copy_rows.cu common/cuda/limits.cu common/cuda/upload.cu
+                 dense/prologue.cu matrix_state/direct.cu
                  matrix_state/serial.cu scan/backward.cu scan/forward.cu)
 
 # Each dense kernel is compiled for each dense cell of the table on its own, so that a cell rebuilds only itself.

@@ -29,6 +29,7 @@ add_library(
   gemm.cpp
   matrix_state.cpp
   packing.cpp
+  padding.cpp
   projection.cpp
   recurrence.cpp
   s5.cpp

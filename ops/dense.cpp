@@ -2,11 +2,11 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <span>
 
+#include "padding.h"
 #include "projection/thin.h"
 
 namespace elman::ops {
@@ -91,7 +91,7 @@ class Binding {
 
   // After the kernel.
   void copy_back() const {
-    for (const auto& [to, from] : results_) to.copy_(from);
+    for (const auto& [to, from] : results_) copy_padded(to, from);
   }
 
  private:
@@ -107,14 +107,12 @@ class Binding {
     const int64_t width = tensor.size(2) / rows,
                   padded = kernels::round_up(width, kernels::DensePersistent::kRowMultiple);
     if (width == padded && view_of(tensor).in_pieces(tensor.element_size(), width)) return tensor;
-    const std::array sizes{tensor.size(0), tensor.size(1), rows, padded};
-    const Tensor copy =
-        written || width == padded ? at::empty(sizes, tensor.options()) : at::zeros(sizes, tensor.options());
-    const Tensor theirs = tensor.unflatten(2, {rows, width}), ours = copy.narrow(3, 0, width);
+    const Tensor theirs = tensor.unflatten(2, {rows, width});
+    const Tensor copy = at::empty({tensor.size(0), tensor.size(1), rows, padded}, tensor.options());
     if (written) {
-      results_.emplace_back(theirs, ours);
+      results_.emplace_back(theirs, copy);
     } else {
-      ours.copy_(theirs);
+      copy_padded(copy, theirs);
     }
     return keep(copy.flatten(2));
   }
@@ -180,7 +178,9 @@ void run_stepwise(const DenseCall& call, const DenseSweep& sweep, const kernels:
     by_direction.push_back(weight.unflatten(0, {layout.products, call.heads, units}).transpose(0, 1).flatten(1, 2));
   }
   const Tensor weights = by_direction.size() > 1 ? at::cat(by_direction) : by_direction[0];
-  const Tensor matrices = call.backward ? weights : weights.mT();  // [groups, message, products]
+  Tensor matrices = call.backward ? weights : weights.mT();  // [groups, message, products]
+  // Hopper's quickest TF32 products need both factors contiguous along the sum.
+  if (sweep.tf32 && call.y.is_cuda() && sweep.walk.steps >= 8) matrices = matrices.mT().contiguous().mT();
 
   kernels::DenseRound job{sweep, 0, by_part(products), by_part(message)};
   for (; job.round <= sweep.walk.steps; ++job.round) {

@@ -1,7 +1,6 @@
 #include "dense_layer.h"
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
@@ -9,6 +8,7 @@
 #include <bit>
 
 #include "dispatch.h"
+#include "padding.h"
 
 namespace elman::ops {
 namespace {
@@ -133,8 +133,8 @@ class Layer {
 
   [[nodiscard]] Tensor x_rows() const {
     const Tensor x = call_.batch_first ? call_.x.transpose(0, 1) : call_.x;
-    const int64_t missing = padded_features_ - features_;
-    return (missing > 0 ? at::constant_pad_nd(x, {0, missing}) : x).reshape({rows_, padded_features_});
+    const Tensor padded = padded_features_ > features_ ? resized(x, {x.size(0), x.size(1), padded_features_}) : x;
+    return padded.reshape({rows_, padded_features_});
   }
 
   // Every direction's W_ih as one matrix, with zeros where rows and columns are padded.
@@ -143,8 +143,8 @@ class Layer {
     for (int64_t i = 0; i < call_.directions; ++i) weights.push_back(call_.parameters_of(i)[0]);
     Tensor all = weights.size() > 1 ? at::cat(weights) : weights[0];
     if (width_ == units_ && padded_features_ == features_) return all;
-    all = all.unflatten(0, {call_.directions * layout_.inputs, units_});
-    return at::constant_pad_nd(all, {0, padded_features_ - features_, 0, width_ - units_}).flatten(0, 1);
+    const int64_t blocks = call_.directions * layout_.inputs;
+    return resized(all.unflatten(0, {blocks, units_}), {blocks, width_, padded_features_}).flatten(0, 1);
   }
 
   // out = a b, without the padding that follows b's columns, and each of the `blocks` blocks of a's rows.
@@ -152,9 +152,7 @@ class Layer {
     const bool padded = out.size(0) != a.size(0) || out.size(1) != b.size(1);
     const Tensor product = padded ? at::empty({a.size(0), b.size(1)}, out.options()) : out;
     gemm(product, a, b, call_.precision);
-    if (!padded) return;
-    const Tensor into = out.unflatten(0, {blocks, -1});
-    into.copy_(product.unflatten(0, {blocks, -1}).narrow(1, 0, into.size(1)).narrow(2, 0, into.size(2)));
+    if (padded) copy_padded(out.unflatten(0, {blocks, -1}), product.unflatten(0, {blocks, -1}));
   }
 
   // A product's gradient is that of the input that it was added to, unless it stayed apart.

@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "padding.h"
 #include "table.h"
 
 namespace elman::ops {
@@ -16,7 +17,7 @@ struct Rearrangement : torch::autograd::Function<Rearrangement> {
   static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& rows, const Tensor& there,
                         const Tensor& back) {
     context->save_for_backward({there, back});
-    return rows.index_select(0, there);
+    return gather_rows(rows, there);
   }
 
   static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& grads) {

@@ -26,13 +26,13 @@ def turn_microseconds(timing: Timing) -> float:
 def print_cluster_costs(timings: list[Timing]) -> None:
     """Least squares of the relative error."""
     print("kClusterCosts:")
-    by_kind = grouped(timings, lambda one: (one["backward"] == "1" and one["products"] != "1", one["at_once"] != "1"))
+    by_kind = grouped(timings, lambda one: one["backward"] == "1" and one["products"] != "1")
     for kind, group in by_kind.items():
         terms = np.array([[float(value) for name, value in one.items() if name.startswith("term")] for one in group])
         scaled = terms / np.array([turn_microseconds(one) for one in group])[:, None]
         costs = np.linalg.lstsq(scaled, np.ones(len(group)), rcond=None)[0]
         error = np.abs(scaled @ costs - 1).mean()
-        print(f"  {{{', '.join(f'{cost:.3g}' for cost in costs)}}}  // scatters, rotates: {kind}; off by {error:.0%}")
+        print(f"  {{{', '.join(f'{cost:.3g}' for cost in costs)}}}  // scatters: {kind}; off by {error:.0%}")
 
 
 def print_grid_costs(timings: list[Timing]) -> None:

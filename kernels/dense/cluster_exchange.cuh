@@ -15,6 +15,8 @@
 //   - The same chain keeps bytes out of the wrong phase. They may come before expect_bytes(), which the phase also
 //     needs.
 //
+// The last round sends too, and a block waits for that before it ends, so no bytes reach a block that is gone.
+//
 // It cannot hang, since a cluster's blocks all run at once, and the number of bytes does not depend on their values.
 #pragma once
 
@@ -69,7 +71,7 @@ class Inbox {
     return buffer(turn.tile, turn.round - 1);
   }
 
-  // Readies that buffer's next phase. One thread calls it, after await().
+  // Readies that buffer's next phase. One thread calls it, after the block's barrier that follows await().
   ELMAN_DEVICE void expect_again(Turn turn) const {
     ptx::expect_bytes(barrier(turn.tile, turn.round - 1), expected_bytes_);
   }

@@ -7,10 +7,9 @@
 namespace elman::kernels {
 namespace {
 
-// Microseconds for each of cluster_cost_terms(), by [scatters][rotates]. benchmarks/tuning fits them on an H100.
-constexpr double kClusterCosts[2][2][kCostTerms] = {
-    {{0.1, 0.17, 0.04, 0.0045, 0.0016, 0.008}, {0.1, 0.17, 0.04, 0.0045, 0.0016, 0.008}},
-    {{0.1, 0.17, 0.035, 0.004, 0.0013, 0.025}, {0.1, 0.17, 0.035, 0.004, 0.0013, 0.025}}};
+// Microseconds for each of cluster_cost_terms(), without and with scatters(). benchmarks/tuning fits them on an H100.
+constexpr double kClusterCosts[2][kCostTerms] = {{0.127, 0.0659, 0.0444, 0.00348, 0.00182, 0.012},
+                                                 {0.189, 0.0641, 0.0349, 0.00211, 0.00153, 0.029}};
 
 int groups_of(const DenseProblem& problem) { return problem.directions * problem.heads; }
 
@@ -24,11 +23,12 @@ ClusterShape cluster_shape(const DenseProblem& problem, int warps) {
 
 // A round takes as long as its chain of dependent instructions, until there are so many warps that issuing them does.
 std::optional<DenseTiling> tile_in_blocks(const DenseProblem& problem, const GpuLimits& gpu) {
-  constexpr double kLatency = 0.25, kIssue = 0.04;
+  constexpr double kLatency = 0.1, kChain = 0.042, kIssue = 0.046;  // the last two for each warp
   if (problem.units > kMostBlockUnits) return std::nullopt;
   const int64_t warps = ceil_div(problem.units * std::bit_ceil<unsigned>(problem.layout.products), 32);
   const int64_t blocks_each = ceil_div(problem.sequences * groups_of(problem), gpu.multiprocessors);
-  return DenseTiling{.microseconds = kLatency + kIssue * static_cast<double>(blocks_each * warps)};
+  return DenseTiling{.microseconds = std::max(kLatency + kChain * static_cast<double>(warps),
+                                              kIssue * static_cast<double>(blocks_each * warps))};
 }
 
 std::optional<DenseTiling> tile_in_clusters(const DenseProblem& problem, const GpuLimits& gpu, int index, int at_once) {
@@ -66,7 +66,7 @@ std::optional<DenseTiling> tile_in_clusters(const DenseProblem& problem, const G
   if (tiling.shared_bytes > gpu.shared_bytes) return std::nullopt;
 
   const Array<double, kCostTerms> terms = cluster_cost_terms(problem, tiling);
-  const double* costs = kClusterCosts[shape.scatters() ? 1 : 0][at_once > 1 ? 1 : 0];
+  const double* costs = kClusterCosts[shape.scatters() ? 1 : 0];
   tiling.waves = ceil_div(copies * groups_of(problem), gpu.clusters[tiling.blocks]);
   // Each wave also loads the matrix anew.
   constexpr double kWave = 0.03;
@@ -93,6 +93,7 @@ std::optional<DenseTiling> tile_in_grid(const DenseProblem& problem, const GpuLi
   const int64_t tile_sequences = ceil_div(problem.sequences, most_copies * at_once * waves);
   const int64_t tiles = round_up(ceil_div(problem.sequences, tile_sequences), at_once);  // the last may be empty
   const int64_t copies = std::min(tiles / at_once, most_copies);
+  const double turn = shape.microseconds * (value_bytes == 2 ? 1 : (problem.backward ? 1.1 : 1.25));
   return DenseTiling{.exchange = Exchange::kL2,
                      .shape = index,
                      .blocks = static_cast<int>(blocks),
@@ -107,7 +108,7 @@ std::optional<DenseTiling> tile_in_grid(const DenseProblem& problem, const GpuLi
                      .tiles_at_once = at_once,
                      .tiles = tiles,
                      .waves = waves,
-                     .microseconds = static_cast<double>(waves * at_once) * shape.microseconds};
+                     .microseconds = static_cast<double>(waves * at_once) * turn};
 }
 
 }  // namespace

@@ -64,20 +64,19 @@ struct GridShape {
 
 // For a square matrix; for one with several rows for each unit; and for its transpose.
 inline constexpr GridShape kSquareShapes[] = {
-    {1, 2, 36, false, 0.7},   {1, 4, 36, false, 0.87}, {1, 4, 36, true, 0.9},   {2, 2, 36, false, 0.77},
-    {2, 4, 36, false, 1.02},  {2, 4, 36, true, 0.81},  {4, 2, 36, false, 0.9},  {4, 4, 36, false, 1.21},
-    {4, 4, 36, true, 0.92},   {6, 2, 36, false, 1.0},  {6, 3, 36, false, 1.2},  {6, 3, 24, true, 0.95},
-    {8, 2, 36, false, 1.2},   {8, 2, 36, true, 0.95},  {8, 3, 32, true, 1.1},   {8, 4, 32, true, 1.48},
-    {12, 2, 24, false, 1.61}, {12, 2, 24, true, 1.2},  {16, 2, 32, false, 2.18}};
-inline constexpr GridShape kTallShapes[] = {{1, 1, 32, false, 1.02}, {1, 1, 32, true, 0.77}, {2, 1, 32, false, 0.97},
-                                            {2, 1, 32, true, 0.75},  {2, 2, 32, false, 1.2}, {2, 2, 28, true, 0.95},
-                                            {3, 1, 32, false, 1.1},  {3, 2, 28, true, 1.1},  {4, 1, 32, false, 1.15},
-                                            {4, 1, 32, true, 0.83},  {4, 2, 36, true, 1.3},  {6, 1, 28, false, 1.42},
-                                            {8, 1, 28, true, 1.3}};
-inline constexpr GridShape kWideShapes[] = {{2, 1, 32, false, 0.9},   {4, 1, 32, false, 0.98}, {4, 2, 32, true, 0.8},
-                                            {8, 1, 32, false, 1.12},  {8, 2, 32, false, 1.4},  {8, 2, 24, true, 1.03},
-                                            {12, 1, 24, false, 1.42}, {12, 2, 20, true, 1.3},  {16, 1, 20, false, 1.73},
-                                            {16, 2, 20, true, 1.78},  {24, 1, 16, false, 2.8}};
+    {1, 2, 36, false, 0.68}, {1, 4, 36, false, 0.85}, {2, 2, 36, false, 0.77}, {2, 4, 36, false, 1.02},
+    {2, 4, 36, true, 0.82},  {4, 2, 36, false, 0.91}, {4, 4, 36, false, 1.23}, {4, 4, 36, true, 0.95},
+    {6, 2, 36, false, 1.04}, {6, 3, 36, false, 1.2},  {6, 3, 24, true, 0.96},  {8, 2, 36, false, 1.23},
+    {8, 2, 36, true, 0.94},  {8, 3, 32, true, 1.09},  {8, 4, 32, true, 1.4},   {12, 2, 24, false, 1.64},
+    {12, 2, 24, true, 1.15}, {16, 2, 32, false, 2.18}};
+inline constexpr GridShape kTallShapes[] = {{1, 1, 32, false, 0.82}, {2, 1, 32, false, 0.87}, {2, 2, 32, false, 1.12},
+                                            {2, 2, 28, true, 0.87},  {3, 1, 32, false, 0.93}, {3, 2, 28, true, 1.01},
+                                            {4, 1, 32, false, 1.0},  {4, 1, 32, true, 0.8},   {6, 1, 28, false, 1.38},
+                                            {8, 1, 28, true, 1.1}};
+inline constexpr GridShape kWideShapes[] = {{2, 1, 32, false, 0.92}, {4, 1, 32, false, 0.99},  {8, 1, 32, false, 1.11},
+                                            {8, 2, 32, false, 1.29}, {8, 2, 24, true, 1.02},   {12, 1, 24, false, 1.24},
+                                            {12, 2, 20, true, 1.28}, {16, 1, 20, false, 1.75}, {16, 2, 20, true, 1.71},
+                                            {24, 1, 16, false, 2.42}};
 
 constexpr std::span<const GridShape> grid_shapes(const DenseLayout& layout, bool backward) {
   if (layout.products == 1) return kSquareShapes;

@@ -4,7 +4,8 @@
 namespace elman::ops {
 
 bool pytorch_is_quicker(const CallSummary& call, std::string_view algorithm) {
-  if (call.device == c10::DeviceType::CUDA) return call.cell_op || call.proj_size > 0 || algorithm != "persistent";
+  // Step by step, both are a GEMM and a small kernel, and PyTorch's are as quick or up to a quarter quicker.
+  if (call.device == c10::DeviceType::CUDA) return call.cell_op || (algorithm != "persistent" && call.steps > 1);
   return call.proj_size > 0;
 }
 

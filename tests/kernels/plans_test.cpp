@@ -75,22 +75,29 @@ TEST(DenseTiling, HasNoneForWhatTheChipCannotHold) {
   EXPECT_FALSE(fits(DType::kBFloat16, 1536, kRtx3060));
 }
 
+void note_grid_choices(DenseProblem problem, std::set<const GridShape*>& chosen) {
+  for (const GpuLimits& gpu : {kH100, kA100}) {
+    for (problem.sequences = 1; problem.sequences <= 600; ++problem.sequences) {
+      for (problem.units = 128; problem.units <= 4096; problem.units += 128) {
+        const auto tiling = quickest_tiling(problem, gpu);
+        if (tiling && tiling->exchange == Exchange::kL2)
+          chosen.insert(&grid_shapes(problem.layout, problem.backward)[tiling->shape]);
+      }
+    }
+  }
+}
+
 // A shape that no GPU would choose only costs time to compile.
 TEST(DenseTiling, EveryGridShapeIsTheBestSomewhere) {
+  std::set<const GridShape*> chosen;
   for (const DenseCell cell : kCells) {
     for (const bool backward : {false, true}) {
-      DenseProblem problem{.layout = layout_of(cell), .dtype = DType::kBFloat16, .backward = backward};
-      std::set<int> chosen;
-      for (const GpuLimits& gpu : {kH100, kA100}) {
-        for (problem.sequences = 1; problem.sequences <= 600; ++problem.sequences) {
-          for (problem.units = 128; problem.units <= 4096; problem.units += 128) {
-            const auto tiling = quickest_tiling(problem, gpu);
-            if (tiling && tiling->exchange == Exchange::kL2) chosen.insert(tiling->shape);
-          }
-        }
-      }
-      EXPECT_EQ(chosen.size(), grid_shapes(problem.layout, backward).size()) << static_cast<int>(cell) << backward;
+      for (const DType dtype : {DType::kBFloat16, DType::kFloat32})
+        note_grid_choices({.layout = layout_of(cell), .dtype = dtype, .backward = backward}, chosen);
     }
+  }
+  for (const auto table : std::initializer_list<std::span<const GridShape>>{kSquareShapes, kTallShapes, kWideShapes}) {
+    for (size_t i = 0; i < table.size(); ++i) EXPECT_TRUE(chosen.contains(&table[i])) << i << " of " << table.size();
   }
 }
 

@@ -290,8 +290,8 @@ each_gpu_case = functools.partial(each_case, devices=["cuda"])
 
 
 def within_limits(case, sizes):
-    """In float32, the backward pass of a wide LSTM or GRU is not persistent. "auto" still takes that forward."""
-    too_wide = case.cell.op in ("lstm", "gru") and case.device == "cuda" and case.dtype == FP32 and sizes.H > 512
+    """In float32, the backward pass of a wide LSTM is not persistent. "auto" still takes that forward."""
+    too_wide = case.cell.op == "lstm" and case.device == "cuda" and case.dtype == FP32 and sizes.H > 768
     return replace(case, algorithm="auto") if too_wide else case
 
 

@@ -1,7 +1,7 @@
 """The LSTM, GRU and simple RNN at the sizes where their kernels change.
 
 On the GPU, "persistent" is one block up to H = 64, a cluster up to about 512 in 16 bits and TF32, and otherwise blocks
-that exchange through L2, up to 1024. Each works on tiles of 8 sequences, which take turns in large batches.
+that exchange through L2. Each works on tiles of 8 sequences, which take turns in large batches.
 """
 
 import pytest
@@ -58,15 +58,15 @@ def test_float16(case, hidden):
     check(case, Sizes(T=7, B=9, H=hidden))
 
 
-@each_gpu_case([LSTM_BOTH_WAYS, GRU], [BF16, FP32], algorithms="auto", hidden=[1025, 1100])
+@each_gpu_case([LSTM_BOTH_WAYS, GRU], [BF16, FP32], algorithms="auto", hidden=[1025, 1100, 1536, 1540])
 def test_auto_runs_wider_layers(case, hidden):
     check(case, Sizes(T=5, B=9, H=hidden))
 
 
 @each_gpu_case([LSTM], [FP32], algorithms="fast")
 def test_persistent_says_that_it_cannot_run_a_backward_pass(case):
-    with pytest.raises(RuntimeError, match=r"persistent.*too little room.*backward.*768"):
-        case.run(case.draw(Sizes(T=2, B=2, H=768)))
+    with pytest.raises(RuntimeError, match=r"persistent.*too little room.*backward.*1024"):
+        case.run(case.draw(Sizes(T=2, B=2, H=1024)))
 
 
 @each_gpu_case(

@@ -48,7 +48,7 @@ test-slow: build test-threads
 # OpenMP's threads wait for each other in ways that ThreadSanitizer does not see.
 test-threads: configure
 	cmake --build "$(BUILD)" --parallel $(JOBS) --target elman_runtime_tests_tsan
-	OMP_NUM_THREADS=1 TSAN_OPTIONS="suppressions=$(CURDIR)/tests/cpp_app/tsan.supp" "$(BUILD)/elman_runtime_tests_tsan"
+	OMP_NUM_THREADS=1 "$(BUILD)/elman_runtime_tests_tsan"
 
 # Without the caching allocator, each tensor's bounds are those of its own allocation. PyTorch probes the driver with calls
 # that are meant to fail. Do not filter by kernel name: racecheck then crashes in cuBLAS's Hopper kernels.

@@ -18,7 +18,9 @@ set_target_properties(elman_runtime_tests_tsan PROPERTIES EXPORT_COMPILE_COMMAND
 target_include_directories(elman_runtime_tests_tsan PRIVATE $<TARGET_PROPERTY:elman_data,INCLUDE_DIRECTORIES>)
 target_compile_definitions(elman_runtime_tests_tsan PRIVATE ${release_dir} AT_PER_OPERATOR_HEADERS)
 target_compile_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread -O1 -g1)
-target_link_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread)
+# libstdc++ must come first: libtorch.so exports a std::filesystem::remove_all of its own, which crashes.
+target_link_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread
+                                                     LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 target_link_libraries(elman_runtime_tests_tsan PRIVATE Elman::ops GTest::gtest_main nlohmann_json::nlohmann_json
                                                        ${CMAKE_DL_LIBS})
 

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import tarfile
 
 import numpy as np
 import pytest
@@ -99,11 +100,19 @@ def test_a_negative_time_step_is_named(program):
     assert "x.npy: row 4, column 2 holds -0.5; expected a time step" in line
 
 
-@pytest.mark.parametrize(("name", "pack"), [("gzip", gzip.compress), ("bzip2", bz2.compress), ("xz", lzma.compress)])
-def test_a_compressed_file_is_not_taken_for_text_in_silence(program, name, pack):
-    assert (
-        f"data: this looks like a {name} file" in program.run("eval", LANGUAGE, data=save("data", pack(PANGRAM))).stderr
-    )
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("gzip", gzip.compress(PANGRAM)),
+        ("bzip2", bz2.compress(PANGRAM)),
+        ("xz", lzma.compress(PANGRAM)),
+        ("tar", tarfile.TarInfo("text").tobuf(tarfile.USTAR_FORMAT)),
+        ("tar", tarfile.TarInfo("text").tobuf(tarfile.GNU_FORMAT)),
+    ],
+    ids=["gzip", "bzip2", "xz", "POSIX tar", "GNU tar"],
+)
+def test_a_packed_file_is_not_taken_for_text_in_silence(program, name, content):
+    assert f"data: this looks like a {name} file" in program.run("eval", LANGUAGE, data=save("data", content)).stderr
 
 
 def test_an_npz_is_refused_in_any_letter_case_unless_it_is_called_text(program):

@@ -1,7 +1,5 @@
 #include "training/corpus.h"
 
-#include <algorithm>
-
 #include "files/hash.h"
 
 namespace elman::detail {
@@ -37,7 +35,7 @@ void Corpus::check_sizes() const {
     fail(data_.path(), "too short: it has ", training().steps(), " steps to train on, and the sequence length is ",
          seq_len());
   }
-  if (const int64_t steps = std::min(seq_len(), training().longest()); steps > kMaxSize / lanes()) {
+  if (const int64_t steps = pass_steps(); steps > kMaxSize / lanes()) {
     throw UsageError(
         cat("batch x accumulate x the steps of a pass must be at most ", kMaxSize, ", got ", lanes(), " x ", steps));
   }

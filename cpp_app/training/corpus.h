@@ -1,6 +1,7 @@
 // The data of a run, split for training and validation.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <utility>
@@ -24,6 +25,9 @@ class Corpus {
   [[nodiscard]] int64_t piece_size() const;
   [[nodiscard]] Batcher training_batches(int64_t piece_size) const;
   [[nodiscard]] Batcher validation_batches() const;
+
+  // The most steps that one pass through the model takes in training.
+  [[nodiscard]] int64_t pass_steps() const { return std::min(seq_len(), training().longest()); }
 
   [[nodiscard]] std::string fingerprint(Coverage coverage) const;
 

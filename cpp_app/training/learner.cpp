@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones.h>
 
@@ -79,6 +80,10 @@ class ScriptLearner final : public Learner {
     const at::NoGradGuard no_grad;
     network_.statistic(kind + "_mean").copy_(network_.upload(moments.mean, {std::ssize(moments.mean)}));
     network_.statistic(kind + "_std").copy_(network_.upload(moments.deviation, {std::ssize(moments.deviation)}));
+  }
+
+  void check_memory(int64_t steps) const override {
+    static_cast<void>(at::empty({batch_, steps, info_.outputs}, network_.floats()));  // no page is touched
   }
 
   void step(Task task, const Batch& host_batch, double learning_rate, uint64_t seed) override {

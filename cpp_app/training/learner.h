@@ -37,6 +37,10 @@ class Learner {
   // `kind` is "input" or "target".
   virtual void set_statistics(const std::string& kind, const Moments& moments) = 0;
 
+  // Throws at once if not even the outputs of one pass of this many steps fit in memory. A real step would first fill
+  // the machine, which can take minutes.
+  virtual void check_memory(int64_t steps) const = 0;
+
   // Queues one optimiser step and does not wait for it. A step that meets a non-finite value changes no weight.
   virtual void step(Task task, const Batch& batch, double learning_rate, uint64_t seed) = 0;
   // Waits, and returns the results of the steps queued since the last call.

@@ -53,6 +53,7 @@ class Run {
         learner_(load_learner(options)),
         corpus_(options, learner_->info()),
         data_fingerprint_(corpus_.fingerprint(Coverage::kEveryByte)) {
+    learner_->check_memory(corpus_.pass_steps());
     const bool resumes = options.resume && fs::exists(options.checkpoint);
     if (!resumes) {
       fit_statistics();

@@ -177,9 +177,13 @@ def test_a_gpu_that_is_not_there(program):
     assert program.fails("info", LANGUAGE, device="cuda:99").startswith("elman: cuda:99: ")
 
 
-def test_running_out_of_memory_names_the_flag(program):
-    flags = {"data": save("text", PANGRAM * 200), "output": "out.pt", "batch": 4096, "seq_len": 1024}
-    assert "out of memory; lower --batch" in program.fails("train", LANGUAGE, **flags, limits=[f"--data={1 << 30}"])
+@pytest.mark.parametrize(("batch", "starts"), [(4096, False), (800, True)])
+def test_running_out_of_memory_names_the_flag(program, batch, starts):
+    """Training does not even start if the logits alone, 1 MB for each sequence, cannot fit."""
+    flags = {"data": save("text", PANGRAM * 200), "output": "out.pt", "batch": batch, "seq_len": 1024}
+    log = program.run("train", LANGUAGE, **flags, limits=[f"--data={2 << 30}"], code=1).stderr.splitlines()
+    assert log[-1].startswith("elman: out of memory; lower --batch")
+    assert len(log) == 1 + starts
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/empty.h>
 
+#include <sys/mman.h>
 #include <array>
 #include <vector>
 
@@ -74,6 +75,16 @@ kernels::Walk walk_of(const Tensor& x, const Tensor& lengths, const Tensor& rese
           .lengths = view_of(lengths),
           .reset = {cuts.data, cuts.sequence_stride, cuts.channel_stride, 0},
           .reverse = reverse};
+}
+
+Tensor new_array(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+  constexpr std::uintptr_t kHugePage = 2 << 20;
+  Tensor array = at::empty_symint(sizes, options);
+  if (!array.is_cpu() || at::isTensorSubclassLike(array) || array.nbytes() < 2 * kHugePage) return array;
+  char* const data = static_cast<char*>(array.mutable_data_ptr());
+  const std::uintptr_t skipped = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+  madvise(data + skipped, (array.nbytes() - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);  // only a hint
+  return array;
 }
 
 Tensor upload(const Tensor& values, at::Device device) {

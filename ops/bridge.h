@@ -26,6 +26,10 @@ kernels::View rows_of(const Tensor& tensor);
 // The tensor itself if it is contiguous and starts at a multiple of 16 bytes, or else such a copy.
 Tensor aligned(const Tensor& tensor);
 
+// A new tensor, as at::empty_symint() makes it. A large one of the CPU asks for huge pages: it is mapped afresh at
+// every call, and faulting in small pages can take as long as a layer's arithmetic.
+Tensor new_array(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+
 // For inputs like x [T, B, .]. The masks may be undefined.
 kernels::Walk walk_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse);
 

@@ -207,27 +207,54 @@ void run_persistent(const DenseCall& call, DenseSweep& sweep, const kernels::Con
   binding.copy_back();
 }
 
-}  // namespace
+void run_on_threads(const DenseCall& call, DenseSweep& sweep, const kernels::Context& context) {
+  const Binding binding(call, sweep, {.wide_weights = true});
+  kernels::DenseOnThreads job{.sweep = sweep, .x = view_of(call.x)};
+  for (int i = 0; call.x.defined() && i < sweep.directions; ++i) {
+    job.features = call.x.size(2);
+    job.input_weights[i] = view_of(call.directions[i].input_weight);
+    job.input_weights[i].step_stride = call.units * job.input_weights[i].sequence_stride;
+  }
+  check(kernels::run_on_cpu(job, context));
+}
 
-void run_dense(const DenseCall& call) {
-  TORCH_CHECK(call.walk.steps <= DenseSweep::kMostSteps, "elman::", call.row.name, ": one call takes at most ",
-              DenseSweep::kMostSteps, " steps, but got ", call.walk.steps);
+DenseSweep sizes_of(const DenseCall& call) {
   DenseSweep sweep = sizes_of(call.row, call.y, call.walk, call.units, call.precision);
   sweep.directions = static_cast<int>(call.directions.size());
   sweep.heads = call.heads;
   sweep.backward = call.backward;
   sweep.option = call.option;
+  return sweep;
+}
+
+bool is_persistent(const DenseCall& call, const DenseSweep& sweep, const kernels::Context& context) {
+  return call.algorithm == kPersistent || (call.algorithm != kStepwise && prefers_persistent(sweep, context));
+}
+
+}  // namespace
+
+// Both matrices must stay in L2, and there must be enough sequences to share each load of them.
+bool projects_itself(const DenseCall& call, const Tensor& x) {
+  constexpr int64_t kMostBytes = 640 << 10, kLeastSequences = 8;
+  const int64_t bytes = layout_of(call.row).products * call.units * (call.units + x.size(2)) * x.element_size();
+  return x.is_cpu() && x.scalar_type() == state_type(x.scalar_type()) && x.size(1) >= kLeastSequences &&
+         x.size(2) > 0 && bytes <= kMostBytes && is_persistent(call, sizes_of(call), context_for(at::kCPU));
+}
+
+void run_dense(const DenseCall& call) {
+  TORCH_CHECK(call.walk.steps <= DenseSweep::kMostSteps, "elman::", call.row.name, ": one call takes at most ",
+              DenseSweep::kMostSteps, " steps, but got ", call.walk.steps);
+  DenseSweep sweep = sizes_of(call);
   const kernels::Context context = context_for(call.y.device());
 
-  if (call.algorithm == kStepwise || (call.algorithm != kPersistent && !prefers_persistent(sweep, context))) {
+  if (!is_persistent(call, sweep, context)) {
     const bool one_launch = !call.backward && is_small_step(sweep, call.y.is_cuda());
     const Binding binding(call, sweep, {.plain_factors = one_launch});
     one_launch ? submit(kernels::DenseStep{sweep}, context) : run_stepwise(call, sweep, context);
   } else if (call.y.is_cuda()) {
     run_persistent(call, sweep, context);
   } else {
-    const Binding binding(call, sweep, {.wide_weights = true});
-    check(kernels::run_on_cpu(kernels::DenseOnThreads{sweep}, context));
+    run_on_threads(call, sweep, context);
   }
 }
 

@@ -31,11 +31,13 @@ struct DenseCall {
 
   struct Direction {
     Tensor weight;                             // [products * heads * units, units]
+    Tensor input_weight{};                     // W_ih, with `x`
     Tensors input_biases{}, product_biases{};  // whose values lie end to end, [heads * units] for each input or product
   };
   std::vector<Direction> directions{};
 
   std::vector<DenseArray> inputs{}, z{}, old{}, grad_z{};  // z starts at DenseLayout::unsaved()
+  Tensor x{};  // takes the place of `inputs`, where projects_itself() allows
   Tensor y;
   Tensors carry_in{}, carry_out{};  // [groups, B, units]; the former may be undefined
   Tensor grad_sums{};               // [B, groups, values, units]
@@ -46,6 +48,9 @@ inline kernels::DenseLayout layout_of(const CellRow& row) {
 }
 
 // No size is zero.
+// Whether a forward call would be quicker with this x, [T, B, features], than with its projections.
+bool projects_itself(const DenseCall& call, const Tensor& x);
+
 void run_dense(const DenseCall& call);
 
 // What "auto" means for one direction and head, on inputs like x [T, B, .].

@@ -26,7 +26,7 @@ struct Sizes {
 
   // [T B, directions * parts * width], with its rows in the order of x's.
   [[nodiscard]] Tensor new_rows(int parts) const {
-    return at::empty_symint({steps * sequences, call.directions * parts * width}, options);
+    return new_array({steps * sequences, call.directions * parts * width}, options);
   }
 
   void add_states(Tensors& results) const {
@@ -36,7 +36,7 @@ struct Sizes {
 
   // What is saved is the pre-activations of the inputs, the old states, and those of any products that stay apart.
   [[nodiscard]] Tensors new_results(bool save) const {
-    Tensors results{at::empty_symint({steps, sequences, call.directions * units}, options)};
+    Tensors results{new_array({steps, sequences, call.directions * units}, options)};
     add_states(results);
     if (save) results.insert(results.end(), {new_rows(layout.inputs), new_rows(layout.states)});
     if (save && layout.apart > 0) results.push_back(new_rows(layout.apart));
@@ -48,7 +48,7 @@ struct Sizes {
     Tensors grads;
     const auto add = [&](const Tensor& like, c10::SymIntArrayRef sizes) {
       const bool is_wanted = (wanted >> grads.size() & 1) != 0;
-      grads.push_back(is_wanted ? at::empty_symint(sizes, like.options()) : at::empty({0}, options));
+      grads.push_back(is_wanted ? new_array(sizes, like.options()) : at::empty({0}, options));
     };
     add(call.x, {steps * sequences, features});
     add(call.x, {call.directions, layout.inputs * units, features});
@@ -80,12 +80,15 @@ class Layer {
 
   void forward(const Tensors& results) const {
     const at::TensorList saved = at::TensorList(results).slice(1 + layout_.states);
-    const Tensor projections = saved.empty() ? Sizes{call_}.new_rows(layout_.inputs) : saved[0];
-    gemm(projections, x_rows(), input_weights().t(), call_.precision);
-    for (size_t i = 1; i < saved.size(); ++i) zero_padding(saved[i]);
-
     DenseCall dense = describe(results[0], saved);
-    dense.inputs = {by_step(projections, layout_.inputs)};
+    if (projects_itself(dense, call_.x)) {
+      dense.x = call_.x;
+    } else {
+      const Tensor projections = saved.empty() ? Sizes{call_}.new_rows(layout_.inputs) : saved[0];
+      gemm(projections, x_rows(), input_weights().t(), call_.precision);
+      dense.inputs = {by_step(projections, layout_.inputs)};
+    }
+    for (size_t i = dense.inputs.size(); i < saved.size(); ++i) zero_padding(saved[i]);
     dense.carry_in = call_.states;
     dense.carry_out = {results.begin() + 1, results.begin() + 1 + layout_.states};
     run_dense(dense);
@@ -194,7 +197,8 @@ class Layer {
                     .y = y};
     for (int64_t i = 0; i < call_.directions; ++i) {
       const at::TensorList parameters = call_.parameters_of(i);
-      DenseCall::Direction& direction = dense.directions.emplace_back(DenseCall::Direction{.weight = parameters[1]});
+      DenseCall::Direction& direction =
+          dense.directions.emplace_back(DenseCall::Direction{.weight = parameters[1], .input_weight = parameters[0]});
       if (call_.has_biases()) direction.input_biases = {parameters[2]}, direction.product_biases = {parameters[3]};
     }
     if (saved.empty()) return dense;

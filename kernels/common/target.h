@@ -32,7 +32,7 @@ struct Grid {
 struct Channels {
   int64_t first;
   int count;
-  bool whole = false;  // a promise that they fill the pack, and lie side by side and aligned in every view
+  bool whole = false;  // a promise that they fill the pack, and that one instruction moves them in every view
 };
 
 // The pack of `width` channels that starts at `first`, in a row of `channels`.

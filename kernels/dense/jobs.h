@@ -94,6 +94,12 @@ struct DenseStep {
 // All rounds on the CPU. The weights are wide.
 struct DenseOnThreads {
   DenseSweep sweep;
+
+  // Optional, for a forward sweep in a wide type, with one head and a product for each input. Each round then projects
+  // its own step of x, and `inputs` never go through memory.
+  View x{};                 // [T, B, features]
+  View input_weights[2]{};  // W_ih of each direction, as [inputs, H, features]
+  int64_t features = 0;
 };
 
 // All rounds in one launch on the GPU, for all types but float64. With any exchange but Exchange::kBlock, each row of

@@ -6,6 +6,8 @@
 //   finish()               for the rest, and what the round stores.
 #pragma once
 
+#include <algorithm>
+
 #include "common/strip.h"
 #include "dense/jobs.h"
 
@@ -238,24 +240,26 @@ class BackwardPass : public PassBase<Cell, T, V, true> {
     return io;
   }
 
+  Array<V, kValues> sums{};  // of grad_z, over all rounds and sequences so far
+
   ELMAN_DEVICE BackwardPass(const DenseSweep& sweep, const Group& group, const typename Base::Biases& biases)
       : Base(sweep, group, biases) {}
 
   ELMAN_DEVICE void start(int round, int64_t sequence, Channels channels) {
     Base::start(round, sequence, channels);
     if (round == 0) return;
-    const auto sums = this->wide_row(sweep_.grad_sums, sequence, channels);
+    const auto kept = this->wide_row(sweep_.grad_sums, sequence, channels);
     ELMAN_UNROLL_EVERYWHERE
-    for (int i = 0; i < kValues; ++i) sums_[i] = sums[i];
+    for (int i = 0; i < kValues; ++i) sums[i] = kept[i];
   }
 
   // The sums of all sequences that took this pass go to the first one suspended.
   ELMAN_DEVICE void suspend(int64_t sequence, Channels channels) {
     Base::suspend(sequence, channels);
-    const auto sums = this->wide_row(sweep_.grad_sums, sequence, channels);
+    const auto kept = this->wide_row(sweep_.grad_sums, sequence, channels);
     ELMAN_UNROLL_EVERYWHERE
-    for (int i = 0; i < kValues; ++i) sums.store(i, sums_[i]);
-    sums_ = {};
+    for (int i = 0; i < kValues; ++i) kept.store(i, sums[i]);
+    sums = {};
   }
 
   ELMAN_DEVICE void prepare(const Array<V, kLoads>& loaded, RoundMask mask) {
@@ -292,14 +296,14 @@ class BackwardPass : public PassBase<Cell, T, V, true> {
     ELMAN_UNROLL_EVERYWHERE
     for (int i = 0; i < kStates; ++i) carried[i] = mask_.idle() ? carried[i] : grad_old_[i];
     ELMAN_UNROLL_EVERYWHERE
-    for (int i = 0; i < kValues; ++i) sums_[i] = sums_[i] + grad_z_[i];
+    for (int i = 0; i < kValues; ++i) sums[i] = sums[i] + grad_z_[i];
     return grad_z_;
   }
 
  private:
   static constexpr int kFirstRead = layout().reads_h ? 0 : 1;  // of the old states
 
-  Array<V, kValues> sums_{}, grad_z_{};
+  Array<V, kValues> grad_z_{};
   Array<V, kStates> grad_old_{};
   V from_y_{};
 };
@@ -319,14 +323,17 @@ class GroupStreams {
     for (int i = 0; i < Pass::kStores; ++i) stores_[i] = group.in_order<T>(sweep, io.stores[i]);
   }
 
-  // A whole round, straight from and to memory, for kernels with nothing to overlap.
+  // A whole round, straight from and to memory, for kernels with nothing to overlap. The caller may have the
+  // round's loads at hand.
   ELMAN_DEVICE typename Pass::Message run_round(Pass& pass, int round, int64_t sequence, Channels channels,
-                                                RoundMask mask, const typename Pass::Products& products) const {
+                                                RoundMask mask, const typename Pass::Products& products,
+                                                const V* at_hand = nullptr) const {
     const int index = round - Pass::kFirstRound;
     Array<V, Pass::kLoads> loaded{};
     if (!mask.idle()) {
       ELMAN_UNROLL_EVERYWHERE
-      for (int i = 0; i < Pass::kLoads; ++i) loaded[i] = Strip<T, V>(loads_[i], sequence, channels)[index];
+      for (int i = 0; i < Pass::kLoads; ++i)
+        loaded[i] = at_hand != nullptr ? at_hand[i] : Strip<T, V>(loads_[i], sequence, channels)[index];
     }
     pass.prepare(loaded, mask);
     const auto message = pass.advance(products);
@@ -337,6 +344,11 @@ class GroupStreams {
       if (stores_[i]) Strip<T, V>(stores_[i], sequence, channels).store(index, stored[i]);
     }
     return message;
+  }
+
+  [[nodiscard]] bool has_contiguous_rows() const {
+    const auto is_contiguous = [](const View& view) { return !view || view.channel_stride == 1; };
+    return std::ranges::all_of(loads_, is_contiguous) && std::ranges::all_of(stores_, is_contiguous);
   }
 
   ELMAN_DEVICE void prefetch_round(int round, int64_t sequence, int64_t channel) const {

@@ -58,7 +58,11 @@ class Worker {
     const View block{job_.a.at<float>(0, rows.first, depth.first), 0, job_.a.sequence_stride, job_.a.channel_stride};
     if (block.sequence_stride != 1 || block.channel_stride <= kCopyPitch) return block;
     if (!copy_) copy_ = std::make_unique_for_overwrite<float[]>(kBlockDepth * kCopyPitch);
-    for (int64_t i = 0; i < depth.count; ++i) std::copy_n(block.at<float>(0, 0, i), rows.count, &copy_[i * kCopyPitch]);
+    for (int64_t i = 0; i < depth.count; ++i) {
+      const float* const ahead = block.at<float>(0, 0, std::min(i + 8, depth.count - 1));
+      for (int64_t row = 0; row < rows.count; row += 16) prefetch(ahead + row);
+      std::copy_n(block.at<float>(0, 0, i), rows.count, &copy_[i * kCopyPitch]);
+    }
     return {copy_.get(), 0, 1, kCopyPitch};
   }
 

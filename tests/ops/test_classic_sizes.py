@@ -107,6 +107,11 @@ def test_more_steps_than_a_grid_dimension_holds(case):
     case.check_long(case.draw(Sizes(T=65537, B=1, I=3, H=8)))
 
 
+@each_case([LSTM_BOTH_WAYS, GRU, RNN_RELU], [FP64, FP32], devices=["cpu"], algorithms="fast", hidden=[13, 64])
+def test_a_thin_input_that_each_step_projects(case, hidden):
+    check(case, Sizes(T=21, B=37, I=5, H=hidden))
+
+
 @each_case(
     [LSTM_BOTH_WAYS, GRU, RNN_RELU],
     [FP64, FP32, BF16],

@@ -49,9 +49,15 @@ def test_a_layer_gives_the_same_results_with_every_option(kind, form, device):
         expected = results(layer, *inputs)
         assert_same(actual, expected)
         assert actual[0].stride() == expected[0].stride() or form == "unbatched"
-        assert routes(handle) == {
-            "PyTorch, because it is quicker at this shape" if layer.proj_size else "Elman, persistent"
-        }
+        assert routes(handle) == {"Elman, persistent" if device == "cuda" else "Elman, stepwise"}
+
+
+def test_pytorch_keeps_a_layer_that_it_runs_more_quickly(device):
+    hidden, dtype = (8, torch.float64) if device == "cuda" else (128, torch.float32)
+    layer = nn.LSTM(5, hidden, device=device, dtype=dtype)
+    with elman.accelerate() as handle:
+        layer(torch.randn(6, 4, 5, device=device, dtype=dtype))
+    assert routes(handle) == {"PyTorch, because it is quicker at this shape"}
 
 
 @pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
@@ -213,7 +219,7 @@ def test_a_compiled_model_runs_its_layer_on_our_kernels():
     with elman.accelerate() as handle:
         actual = torch.compile(model, backend="aot_eager")(x)
     assert_same(actual, model(x))
-    assert "Elman, persistent" in routes(handle)
+    assert "Elman, stepwise" in routes(handle)
 
 
 def test_the_op_refuses_what_pytorch_would_broadcast_or_misread():
@@ -240,8 +246,8 @@ def test_the_report_has_a_line_for_each_distinct_call():
             layer(inputs_for(layer, "packed")[0])
     layer(torch.randn(1, 1, 5))
     assert handle.report().splitlines() == [
-        "lstm T=6 B=4 I=5 H=7 layers=2 bidirectional float32 cpu with gradients, 2 calls: Elman, persistent",
-        "lstm T=6 B=4 I=5 H=7 layers=2 bidirectional packed float32 cpu, 1 call: Elman, persistent",
+        "lstm T=6 B=4 I=5 H=7 layers=2 bidirectional float32 cpu with gradients, 2 calls: Elman, stepwise",
+        "lstm T=6 B=4 I=5 H=7 layers=2 bidirectional packed float32 cpu, 1 call: Elman, stepwise",
     ]
 
 
@@ -308,7 +314,7 @@ def test_preloading_accelerates_a_program_that_knows_nothing_of_elman(build_dir)
     result = run_python(
         "-c", "import torch; torch.nn.GRU(5, 7)(torch.ones(6, 4, 5))[0].sum().backward()", env=variables
     )
-    assert result.stderr == "gru T=6 B=4 I=5 H=7 float32 cpu with gradients, 1 call: Elman, persistent\n"
+    assert result.stderr == "gru T=6 B=4 I=5 H=7 float32 cpu with gradients, 1 call: Elman, stepwise\n"
 
 
 def vowels_between_silences():

@@ -49,7 +49,7 @@ def with_resets(job: Job) -> Call:
         if not isinstance(module, nn.LSTM):
             return plain(lambda x: module(x, reset=reset), x)  # type: ignore[arg-type]
         # PyTorch's layer has no resets, so recurrent policies call it once for each step.
-        outputs, state = [], [x.new_zeros(1, *job.shape.of("BH"))] * 2
+        outputs, state = [], [x.new_zeros(job.shape.layers, *job.shape.of("BH"))] * 2
         for step, keep in zip(x.split(1), (~reset).to(x.dtype).unsqueeze(2), strict=True):
             y, state = module(step, tuple(keep * part for part in state))
             outputs.append(y)

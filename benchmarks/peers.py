@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -79,7 +80,7 @@ def s5_pytorch(module: ModuleType, job: Job) -> Workload:
 
 def flash_rnn_gpu_info(device_id: int) -> dict[str, int]:
     """What FlashRNN's fused backend asks about the GPU. Its own query does not compile with CUDA 13."""
-    gpu = torch.cuda.get_device_properties(device_id)
+    gpu: Any = torch.cuda.get_device_properties(device_id)
     return {
         "maxThreadsPerBlock": 1024,
         "regsPerMultiprocessor": gpu.regs_per_multiprocessor,

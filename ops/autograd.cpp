@@ -87,7 +87,7 @@ struct Recurrence : torch::autograd::Function<Recurrence> {
 Tensors forward_autograd(ELMAN_CALL_PARAMETERS, bool save) {
   const Call call = ELMAN_CALL;
   const Tensors operands = operands_of(call);
-  if (std::ranges::none_of(operands, is_tracked)) {
+  if (!any_tracked(operands)) {
     const BelowAutograd below_autograd;
     return call_forward(call, save);
   }
@@ -119,7 +119,8 @@ struct Projection : torch::autograd::Function<Projection> {
 };
 
 Tensor project_autograd(const Tensor& x, at::TensorList weights) {
-  if (is_tracked(x) || std::ranges::any_of(weights, is_tracked)) return Projection::apply(x, weights);
+  if (const bool weights_tracked = any_tracked(weights); is_tracked(x) || weights_tracked)
+    return Projection::apply(x, weights);
   const BelowAutograd below_autograd;
   return call_project(x, weights);
 }
@@ -140,7 +141,11 @@ struct Discretization : torch::autograd::Function<Discretization> {
   }
 };
 
-Tensors discretize_autograd(const Tensor& lambda, const Tensor& dt) { return Discretization::apply(lambda, dt); }
+Tensors discretize_autograd(const Tensor& lambda, const Tensor& dt) {
+  if (any_tracked({lambda, dt})) return Discretization::apply(lambda, dt);
+  const BelowAutograd below_autograd;
+  return discretize(lambda, dt);
+}
 
 // Ties gradients to what they were computed from, so that differentiating them raises and does not give zero.
 struct FirstDerivative : torch::autograd::Function<FirstDerivative> {

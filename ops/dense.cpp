@@ -233,6 +233,17 @@ bool is_persistent(const DenseCall& call, const DenseSweep& sweep, const kernels
 
 }  // namespace
 
+c10::SymInt padded_units(const c10::SymInt& units) {
+  constexpr int64_t kMultiple = kernels::DensePersistent::kRowMultiple;
+  return (units + (kMultiple - 1)) / kMultiple * kMultiple;
+}
+
+Tensor zero_padding(const Tensor& array, int64_t units) {
+  const int64_t width = padded_units(units).expect_int();
+  if (width > units) array.view({-1, width}).narrow(1, units, width - units).zero_();
+  return array;
+}
+
 // Both matrices must stay in L2, and there must be enough sequences to share each load of them.
 bool projects_itself(const DenseCall& call, const Tensor& x) {
   constexpr int64_t kMostBytes = 640 << 10, kLeastSequences = 8;

@@ -48,6 +48,12 @@ inline kernels::DenseLayout layout_of(const CellRow& row) {
 }
 
 // No size is zero.
+// The units of a row that the persistent kernels take with no copy.
+c10::SymInt padded_units(const c10::SymInt& units);
+
+// Zeroes the padding of a contiguous array of such rows, and returns it. Not every kernel writes there, and some read.
+Tensor zero_padding(const Tensor& array, int64_t units);
+
 // Whether a forward call would be quicker with this x, [T, B, features], than with its projections.
 bool projects_itself(const DenseCall& call, const Tensor& x);
 

@@ -42,16 +42,18 @@ class Dense : public Family {
     return {width, std::vector(layout_.inputs, width), state};
   }
 
-  // The old states, and then the pre-activations.
+  // The old states, and then the pre-activations, with each head's units padded as the persistent kernels want them.
   [[nodiscard]] Tensors new_saved(const Call& call, const Shapes& shapes) const override {
     Tensors saved(layout_.states + layout_.values() - layout_.unsaved());
-    for (Tensor& tensor : saved) tensor = call.new_steps(shapes.output);
+    const c10::SymInt units = call.weight.sym_size(1), heads = row_.has_heads ? shapes.output / units.max(1) : 1;
+    for (Tensor& tensor : saved) tensor = call.new_steps(heads * padded_units(units));
     return saved;
   }
 
   void forward(const Call& call, const Forward& tensors) const override {
     DenseCall dense = describe(call, tensors.y, tensors.saved, call.h0, tensors.h_n);
     for (const Tensor& input : tensors.inputs) dense.inputs.push_back({input});
+    for (const Tensor& saved : tensors.saved) zero_padding(in_memory_order(call, saved), dense.units);
     run_dense(dense);
   }
 
@@ -70,7 +72,11 @@ class Dense : public Family {
     }
     if (!tensors.grad_weight.defined()) return;
     const auto by_head = [&](const Tensor& steps) {
-      return in_memory_order(call, steps).flatten(0, 1).unflatten(1, {dense.heads, dense.units}).transpose(0, 1);
+      return in_memory_order(call, steps)
+          .flatten(0, 1)
+          .unflatten(1, {dense.heads, -1})
+          .narrow(2, 0, dense.units)
+          .transpose(0, 1);
     };
     const Tensor grads = tensors.grad_weight.view({layout_.products, dense.heads, dense.units, dense.units});
     for (int i = 0; i < layout_.products; ++i) {

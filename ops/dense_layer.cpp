@@ -13,15 +13,13 @@
 namespace elman::ops {
 namespace {
 
-constexpr int64_t kRowMultiple = kernels::DensePersistent::kRowMultiple;
-
 // The sizes of a layer, which may be symbolic, and its new tensors.
 struct Sizes {
   const LayerCall& call;
   kernels::DenseLayout layout = layout_of(call.row);
   c10::SymInt steps = call.x.sym_size(0), sequences = call.x.sym_size(1), features = call.x.sym_size(2);
   c10::SymInt units = call.parameters[1].sym_size(1);
-  c10::SymInt width = (units + (kRowMultiple - 1)) / kRowMultiple * kRowMultiple;  // of the arrays between the passes
+  c10::SymInt width = padded_units(units);  // of the arrays between the passes
   at::TensorOptions options = call.x.options(), wide = options.dtype(state_type(call.x.scalar_type()));
 
   // [T B, directions * parts * width], with its rows in the order of x's.
@@ -73,7 +71,7 @@ class Layer {
         rows_(call.x.size(0) * call.x.size(1)),
         features_(call.x.size(2)),
         units_(call.parameters[1].size(1)),
-        width_(kernels::round_up(units_, kRowMultiple)),
+        width_(padded_units(units_).expect_int()),
         // cuBLAS's quickest kernels want rows of whole 16-byte chunks, which is worth a copy if there are many.
         padded_features_(call.x.is_cuda() && rows_ >= 256 ? kernels::round_up(features_, 16 / call.x.element_size())
                                                           : features_) {}
@@ -88,7 +86,7 @@ class Layer {
       gemm(projections, x_rows(), input_weights().t(), call_.precision);
       dense.inputs = {by_step(projections, layout_.inputs)};
     }
-    for (size_t i = dense.inputs.size(); i < saved.size(); ++i) zero_padding(saved[i]);
+    for (size_t i = dense.inputs.size(); i < saved.size(); ++i) zero_padding(saved[i], units_);
     dense.carry_in = call_.states;
     dense.carry_out = {results.begin() + 1, results.begin() + 1 + layout_.states};
     run_dense(dense);
@@ -96,7 +94,7 @@ class Layer {
 
   void backward(at::TensorList saved, const Tensors& incoming, const Tensors& grads, bool consume) const {
     const auto place_of = [&](const Tensor& z) {
-      return consume ? z : zero_padding(at::empty(z.sizes(), z.options()));
+      return consume ? z : zero_padding(at::empty(z.sizes(), z.options()), units_);
     };
     const Tensor grad_inputs = place_of(saved[0]), grad_apart = layout_.apart > 0 ? place_of(saved[2]) : Tensor();
     const std::array y_sizes{call_.x.size(0), call_.x.size(1), call_.directions * units_};
@@ -128,12 +126,6 @@ class Layer {
   }
 
  private:
-  // Of an array between the passes. Not every kernel writes it, and products read it.
-  Tensor zero_padding(const Tensor& rows) const {  // NOLINT(modernize-use-nodiscard): it works in place
-    if (width_ > units_) rows.view({-1, width_}).narrow(1, units_, width_ - units_).zero_();
-    return rows;
-  }
-
   [[nodiscard]] Tensor x_rows() const {
     const Tensor x = call_.batch_first ? call_.x.transpose(0, 1) : call_.x;
     const Tensor padded = padded_features_ > features_ ? resized(x, {x.size(0), x.size(1), padded_features_}) : x;

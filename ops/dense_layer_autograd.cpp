@@ -163,7 +163,7 @@ struct DenseLayer : torch::autograd::Function<DenseLayer> {
 
 Tensors forward_autograd(ELMAN_LAYER_PARAMETERS, bool save) {
   const LayerCall call = ELMAN_LAYER_CALL;
-  if (std::ranges::none_of(operands, is_tracked)) {
+  if (!any_tracked(operands)) {
     const BelowAutograd below_autograd;
     return call_layer_forward(call, save);
   }

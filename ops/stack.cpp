@@ -85,6 +85,12 @@ Tensors projected_layer(LayerCall call) {
   return {at::cat(outputs, 2), h_n, plain[2].narrow_symint(2, 0, units).contiguous()};
 }
 
+// On the CPU it draws the very masks that PyTorch's layers do, which are those of the packed rows.
+Tensor dropped_out(const Tensor& x, double chance, const std::optional<Packing>& packing) {
+  if (packing && x.is_cpu()) return packing->pad(at::dropout(packing->pack(x), chance, /*train=*/true));
+  return at::dropout(x, chance, /*train=*/true);
+}
+
 Tensors run_stack(const CellRow& row, std::string_view op, BoxedArguments boxed) {
   Tensor x = boxed.tensor();
   const Tensors params = boxed.next().toTensorVector();
@@ -129,7 +135,7 @@ Tensors run_stack(const CellRow& row, std::string_view op, BoxedArguments boxed)
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   std::vector<Tensors> last_states(states.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
-    if (layer > 0 && dropout > 0) call.x = at::dropout(call.x, dropout, /*train=*/true);
+    if (layer > 0 && dropout > 0) call.x = dropped_out(call.x, dropout, packing);
     call.parameters = at::TensorList(params).slice(layer * directions * stack.each, directions * stack.each).vec();
     for (size_t i = 0; layers > 1 && i < states.size(); ++i) {
       if (states[i].defined()) call.states[i] = states[i].narrow(0, layer * directions, directions);

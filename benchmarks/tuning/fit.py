@@ -16,7 +16,7 @@ def grouped(timings: Iterable[Timing], key: Callable[[Timing], Hashable]) -> dic
     groups = defaultdict(list)
     for timing in timings:
         groups[key(timing)].append(timing)
-    return dict(sorted(groups.items()))  # type: ignore[type-var]
+    return dict(sorted(groups.items()))
 
 
 def turn_microseconds(timing: Timing) -> float:

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kStreams = 2;
 constexpr int64_t kSteps = 48;
+constexpr int64_t kFarSteps = 22 * kSteps;
 constexpr int64_t kCut = 13;  // a prime, so that it falls inside any block of steps
 
 // What a difference may be, as a share of what another input changes.
@@ -33,6 +34,22 @@ at::Tensor random_input(const Network& network, uint64_t seed) {
   }
   return tokens ? network.upload(values, {kStreams, kSteps}).to(at::kLong)
                 : network.upload(values, {kStreams, kSteps, info.features}).clone();
+}
+
+// Runs `work`, and returns why the module threw, if it did.
+template <class Work>
+std::string failure_of(Work work) {
+  try {
+    work();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (is_out_of_memory(error)) {
+      throw;
+    }
+    return cat("it throws: ", cause_of(error));
+  }
+  return "";
 }
 
 class Trials {
@@ -73,6 +90,13 @@ class Trials {
   [[nodiscard]] bool is_causal() const {
     const at::Tensor y = outputs(at::cat({x_.slice(1, 0, kCut), other_.slice(1, kCut)}, 1));
     return agree(y.slice(1, 0, kCut), y_.slice(1, 0, kCut), tolerance_.same_shapes);
+  }
+
+  // A module may see one distant step and no near one. If it cannot take so long a sequence, it cannot see that far.
+  [[nodiscard]] bool ignores_the_distant_future() const {
+    at::Tensor y;
+    const at::Tensor x = at::cat(std::vector(kFarSteps / kSteps + 1, x_), 1);
+    return !failure_of([&] { y = outputs(x); }).empty() || agree(y.slice(1, 0, kSteps), y_, tolerance_.other_shapes);
   }
 
   // The streams swap rows for the middle piece, as they may between two calls of Streams::advance.
@@ -118,26 +142,10 @@ class Trials {
   double rounding_ = 0;
 };
 
-// Runs `work`, and returns why the module threw, if it did.
-template <class Work>
-std::string failure_of(Work work) {
-  try {
-    work();
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    if (is_out_of_memory(error)) {
-      throw;
-    }
-    return cat("it throws: ", cause_of(error));
-  }
-  return "";
-}
-
 void try_pieces(const Network& network, const Trials& trials, Behaviour& behaviour) {
   std::string& why = behaviour.why_not_streamable;
   const std::string failure = failure_of([&] {
-    if (!trials.is_causal()) {
+    if (!trials.is_causal() || !trials.ignores_the_distant_future()) {
       why = "it looks ahead";
     } else if (!trials.pieces_equal_the_whole()) {
       why = "its state does not carry each stream from one piece of a sequence to the next";

@@ -164,7 +164,7 @@ def _write_compiled(model: nn.Module, path: Path) -> None:
     settings: dict[str, Any] = {"aot_inductor.metadata": {_DESCRIPTION: _as_json(description)}}
     package = io.BytesIO()
     aoti_compile_and_package(program, package_path=package, inductor_configs=settings)
-    _archive.copy_without_paths(package, path, [cache_dir(), os.path.dirname(torch.__file__)])
+    _archive.copy_without_paths(package, path, [cache_dir(), str(Path(torch.__file__).parents[1])])
     written = aoti_load_package(str(path), device_index=weight.get_device())
     _check_results(written(*inputs), expected, model)
 

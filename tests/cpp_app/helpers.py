@@ -68,7 +68,7 @@ class Program:
         return result.stdout.splitlines()
 
     def start(self, *arguments, **flags):
-        command = self.command(*arguments, **flags)
+        command = ["env", "--default-signal", *self.command(*arguments, **flags)]  # the tests may run under nohup
         return subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
     def peak_megabytes(self, *arguments, **flags):

@@ -27,6 +27,8 @@ class Flawed(nn.Module):
             x = x - x.mean(0)
         if self.flaw == "looks ahead":
             x = x + 0.1 * x.mean(1, keepdim=True)
+        if self.flaw == "looks far ahead":
+            x = x + nn.functional.pad(x, (0, 0, 0, 700))[:, 700:]
         if self.flaw == "forgets":
             state = torch.zeros_like(state)
         if self.flaw == "state axes":
@@ -71,6 +73,12 @@ def test_a_module_that_looks_ahead_is_not_streamed_and_training_says_so(program,
     flags = {"data": "x.npy", "targets": "y.npy", "steps": 1}
     assert "looks ahead" in program.run("train", "m.pt", **flags, output="cut.pt", seq_len=8).stderr
     assert "warning" not in program.run("train", "m.pt", **flags, output="whole.pt", seq_len=30).stderr
+
+
+def test_a_module_that_sees_only_a_distant_step_gets_whole_sequences(program, rng):
+    model, x = Flawed("looks far ahead"), rng.normal(size=(2, 1200, 3)).astype(np.float32)
+    program("run", save("m.pt", model), input=save("x.npy", x), output="y.npy")
+    assert relative_error(np.load("y.npy"), outputs_of(model, x)) < 1e-5
 
 
 def test_rounding_is_not_taken_for_a_flaw(on_device):

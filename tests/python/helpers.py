@@ -50,7 +50,7 @@ def gradients(outputs, inputs):
     loss = 0
     for output in outputs:
         real = torch.view_as_real(output) if output.is_complex() else output
-        loss = loss + (real.flatten() * torch.arange(real.numel(), device=real.device).cos()).sum()
+        loss = loss + (real.flatten() * torch.arange(real.numel(), device=real.device).double().cos().float()).sum()
     return torch.autograd.grad(loss, list(inputs))
 
 

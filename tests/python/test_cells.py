@@ -96,6 +96,9 @@ def test_initial_weights(name):
     for key, parameter in CELLS[name](40, 60).named_parameters():
         if (name, key) in (("e63", "W_h"), ("e63m", "W_r")):
             assert_same(parameter @ parameter.T, torch.eye(len(parameter)) / 4)
+        elif (name, key) == ("slstm", "R"):
+            for block in parameter.split(60):
+                assert_same(block @ block.T, torch.eye(60) / 4)
         elif key.startswith("W"):
             assert 0.98 < parameter.abs().max() / math.sqrt(6 / sum(parameter.shape)) <= 1
         else:
@@ -106,7 +109,7 @@ def test_initial_weights(name):
 def test_max_timescale_spreads_the_memory(name):
     cell = CELLS[name](4, 5, max_timescale=512, dtype=torch.float64, **({"slots": 5} if name == "e63m" else {}))
     for key, parameter in cell.named_parameters():
-        if key.startswith("W"):
+        if key.startswith(("W", "R")):
             torch.nn.init.zeros_(parameter)
     x = torch.zeros(1, 1, 4, dtype=torch.float64)
     state = torch.ones_like(cell(x)[1])

@@ -175,7 +175,7 @@ class LSTM(_Classic):
         if isinstance(input, PackedSequence):
             output, states = self._run_packed(input, _listed_pair(hx), lengths, reset)
         else:  # TorchScript compiles one branch for each overload
-            output, states = self._run_tensor(input, _listed_pair(hx), lengths, reset)
+            output, states = self._run_tensor(input, _listed_pair(hx), lengths, reset)  # type: ignore[assignment]
         return output, (states[0], states[1])
 
     def _call_op(
@@ -221,7 +221,7 @@ class GRU(_Classic):
         if isinstance(input, PackedSequence):
             output, states = self._run_packed(input, _listed(hx), lengths, reset)
         else:  # TorchScript compiles one branch for each overload
-            output, states = self._run_tensor(input, _listed(hx), lengths, reset)
+            output, states = self._run_tensor(input, _listed(hx), lengths, reset)  # type: ignore[assignment]
         return output, states[0]
 
     def _call_op(
@@ -277,7 +277,7 @@ class SimpleRNN(_Classic):
         if isinstance(input, PackedSequence):
             output, states = self._run_packed(input, _listed(hx), lengths, reset)
         else:  # TorchScript compiles one branch for each overload
-            output, states = self._run_tensor(input, _listed(hx), lengths, reset)
+            output, states = self._run_tensor(input, _listed(hx), lengths, reset)  # type: ignore[assignment]
         return output, states[0]
 
     def _call_op(

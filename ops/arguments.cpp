@@ -103,7 +103,7 @@ Tensor Arguments::lengths_on_device(const Tensor& given) const {
   TORCH_CHECK(given.dim() == 1 && given.sym_size(0) == sequences(), "elman::", op_, ": lengths must have shape [",
               sequences(), "], but has ", given.sym_sizes());
   expect_type({"lengths", given}, {at::kLong, at::kInt, at::kShort, at::kChar, at::kByte});
-  const Tensor lengths = given.to(at::kLong);
+  Tensor lengths = given.to(at::kLong);
   if (!lengths.is_cpu()) {
     expect_device({"lengths", lengths});
     return lengths;

@@ -51,9 +51,10 @@ class Inbox {
     for (unsigned i = threadIdx.x; i < 2 * tiling.tiles_at_once * buffer_bytes_ / sizeof(uint4); i += kBlockThreads) {
       reinterpret_cast<uint4*>(buffers)[i] = {};
     }
-    if (threadIdx.x < 2 * ClusterShape::kMostTilesAtOnce) {
-      ptx::init_mbarrier(barriers_ + 8 * threadIdx.x);
-      ptx::expect_bytes(barriers_ + 8 * threadIdx.x, expected_bytes);
+    ELMAN_KEEP_LOOP
+    for (int i = 0; threadIdx.x == 0 && i < 2 * tiling.tiles_at_once; ++i) {
+      ptx::init_mbarrier(barriers_ + 8 * i);
+      ptx::expect_bytes(barriers_ + 8 * i, expected_bytes);
     }
   }
 

@@ -98,7 +98,7 @@ class GridBlock {
       pass.start(0, sequence(tile), channels(tile));
       shared_.waiting[tile].keep(pass);
     }
-    Turn last{.tile = 1, .round = -1};  // has nothing to store, and does not start a round
+    Turn last{.tile = 1, .round = -1, .number = ~0U};  // has nothing to store, and does not start a round
     Turn requested = start_loads(tiles);
     Peeked peeked{};
     // Backward has more to load, which would hold up the message.

@@ -180,7 +180,7 @@ def test_dropout_is_read_at_each_call_and_replayed_by_checkpointing(kind, device
 
 
 def with_weight_norm(layer):
-    parametrizations.weight_norm(layer, "weight_hh_l0")
+    parametrizations.weight_norm(layer, "weight_hh_l0", dim=None)  # by rows, CUDA's takes its root in float32
 
 
 def with_pruning(layer):

@@ -94,18 +94,23 @@ def test_classic_cell(case):
     case.check(case.draw(ODD._replace(T=5), "state_masks_reverse"))
 
 
-# A cluster, a cluster whose tiles take turns, and the exchange through L2. With a thinner input for the second,
-# racecheck reports a race inside cuBLAS 13's own kernel.
+# A cluster, and the exchange through L2.
 @each_gpu_case(
     [LSTM_BOTH_WAYS, GRU],
     [BF16, TF32],
     algorithms="fast",
-    sizes=[Sizes(T=4, B=9, H=131), Sizes(T=3, B=300, I=128, H=256), Sizes(T=4, B=9, H=650)],
+    sizes=[Sizes(T=4, B=9, H=131), Sizes(T=4, B=9, H=650)],
 )
 def test_classic_widths(case, sizes):
     case = within_limits(case, sizes)
     skip_unless_weights_fit(case, sizes)
     case.check(case.draw(sizes, "state_masks"))
+
+
+@each_gpu_case([LSTM, GRU], [BF16, TF32], algorithms="fast")
+def test_a_cluster_whose_tiles_take_turns(case):
+    """With two directions, racecheck reports a race inside cuBLAS 13's own kernel, as it does for many longer sums."""
+    case.check(case.draw(Sizes(T=3, B=300, H=256), "state_masks"))
 
 
 @each_gpu_case([LSTM], [FP32], algorithms="fast")

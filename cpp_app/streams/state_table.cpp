@@ -123,10 +123,19 @@ class DeviceTable final : public StateTable {
             Deliver deliver) {
     // A user's own module may write to the state that it is given, and undo() needs it.
     const auto [y, after] = network_->forward(x, is_stock_ ? before : before.clone(), lengths);
-    deliver(Stepped{y.to(at::kFloat).contiguous(), after.is_cpu()
-                                                       ? after.contiguous()
-                                                       : at::linalg_vector_norm(after, INFINITY, 1, /*keepdim=*/true)});
+    deliver(Stepped{y.to(at::kFloat).contiguous(), witnesses_of(after)});
     states_.index_copy_(0, streams, after);
+  }
+
+  // Elman's language models have bounded inputs, and a NaN in their state shows in their logits. The check would add a
+  // kernel and a copy to each token.
+  [[nodiscard]] bool checks_states() const { return !is_stock_ || !takes_tokens(); }
+
+  [[nodiscard]] at::Tensor witnesses_of(const at::Tensor& states) const {
+    if (!checks_states()) {
+      return states.narrow(1, 0, 0);
+    }
+    return states.is_cpu() ? states.contiguous() : at::linalg_vector_norm(states, INFINITY, 1, /*keepdim=*/true);
   }
 
   [[nodiscard]] static at::Tensor pinned(at::IntArrayRef shape, at::ScalarType type) {
@@ -182,7 +191,8 @@ class DeviceTable final : public StateTable {
         .replay = {},
         .streams = pinned({batch}, at::kLong).fill_(spare_),
         .x = network_->example_input(batch, 1).cpu().pin_memory(),
-        .out = {pinned({batch, 1, network_->info().outputs}, at::kFloat), pinned({batch, 1}, at::kFloat)},
+        .out = {pinned({batch, 1, network_->info().outputs}, at::kFloat),
+                pinned({batch, checks_states() ? 1 : 0}, at::kFloat)},
     };
     if (!graphs_before_.defined()) {
       graphs_before_ = at::empty({std::min(spare_, kLargestGraph), states_.size(1)}, states_.options());

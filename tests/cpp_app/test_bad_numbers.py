@@ -122,12 +122,12 @@ def test_an_npz_is_refused_in_any_letter_case_unless_it_is_called_text(program):
     assert program.run("eval", LANGUAGE, data="T.NPZ", data_type="text").stderr == ""
 
 
-@pytest.mark.parametrize(("weight", "what"), [("layers.0.in_proj.weight", "state"), ("norm.weight", "outputs")])
-def test_results_that_are_not_finite_are_not_written(on_device, weight, what):
+@pytest.mark.parametrize("weight", ["layers.0.in_proj.weight", "norm.weight"])
+def test_results_that_are_not_finite_are_not_written(on_device, weight):
     model = language_model()
     model.get_parameter(weight).data.view(-1)[0] = np.nan
     result = on_device.run("run", save("m.pt", model), input=save("text", PANGRAM), output="y.npy", code=1)
     assert f"m.pt: {weight} holds a value that is not finite" in result.stderr
-    assert f"the {what} of m.pt would not be finite in sequence 0" in result.stderr
+    assert "the outputs of m.pt would not be finite in sequence 0" in result.stderr
     assert not list(on_device.folder.glob("y.npy*"))
     assert "not finite" in on_device.fails("generate", "m.pt", prompt="a")

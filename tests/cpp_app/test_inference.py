@@ -116,6 +116,7 @@ def test_a_users_own_module_reveals_its_sizes_and_steps_in_16_bits(on_device):
     assert on_device("bench", "m.pt", steps=3, streams=3, dtype="float16")["dtype"] == "float16"
 
 
+@pytest.mark.timeout(900)  # beside a dozen other workers, Inductor takes minutes
 def test_a_compiled_model_gives_the_same_results(on_device, rng):
     model, x = sequence_model(), rng.normal(size=(3, 6, 3)).astype(np.float32)
     model.target_std.fill_(4)

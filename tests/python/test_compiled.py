@@ -16,7 +16,10 @@ from tests.python.helpers import (
     sequence_model,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex"),
+    pytest.mark.timeout(900),  # beside a dozen other workers, Inductor takes minutes
+]
 
 SHAPES = [(3, 9), (2, 40), (5, 4)]  # batch and steps
 SINGLE_SHAPES = [(1, 1), (1, 6), (4, 1)]

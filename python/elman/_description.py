@@ -71,6 +71,8 @@ def _empty_model(description: dict[str, Any]) -> LanguageModel | SequenceModel:
         if head := description.get("own_head"):
             dim = description["arguments"]["dim"]
             model.lm_head = nn.Linear(dim, description["outputs"], head["bias"], device="meta")
+    if isinstance(model, SequenceModel):
+        model._table = description.get("table")
     return model
 
 

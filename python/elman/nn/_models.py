@@ -210,6 +210,10 @@ class SequenceModel(Model):
 
     _never_half = ("input_mean", "input_std", "target_mean", "target_std")
 
+    # The rules that turn a table into this model's features, if it was made for one. Its file's description keeps them.
+    _table: dict[str, Any] | None = None
+    __jit_ignored_attributes__ = ("_table",)
+
     input_mean: Tensor
     input_std: Tensor
     target_mean: Tensor
@@ -288,4 +292,5 @@ class SequenceModel(Model):
         return y, state
 
     def _description(self) -> dict[str, Any]:
-        return {"input": "features", "task": self.task, "features": self.features}
+        description = {"input": "features", "task": self.task, "features": self.features}
+        return {**description, "table": self._table} if self._table else description

@@ -32,6 +32,7 @@ add_library(elman_runtime SHARED
   model/model.cpp
   model/quick_steps.cpp
   model/script_network.cpp
+  streams/c_api.cpp
   streams/run.cpp
   streams/sampler.cpp
   streams/state_table.cpp
@@ -48,7 +49,10 @@ add_library(Elman::runtime ALIAS elman_runtime)
 target_include_directories(elman_runtime PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(elman_runtime PUBLIC cxx_std_20)
 target_compile_definitions(elman_runtime PRIVATE AT_PER_OPERATOR_HEADERS)
+set_source_files_properties(streams/c_api.cpp PROPERTIES COMPILE_DEFINITIONS "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
 target_link_libraries(elman_runtime PRIVATE elman_data Elman::ops ${CMAKE_DL_LIBS})
+# libtorch exports its own copies of parts of std::filesystem. A C host, unlike a C++ one, would find those first.
+target_link_options(elman_runtime PRIVATE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 if(ELMAN_WITH_CUDA)
   target_sources(elman_runtime PRIVATE streams/cuda_graphs.cpp)
   target_compile_definitions(elman_runtime PRIVATE ELMAN_WITH_CUDA)

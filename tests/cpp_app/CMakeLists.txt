@@ -1,5 +1,5 @@
 # These include no libtorch header: the runtime's interface needs none.
-set(sources data_test.cpp files_test.cpp npy_test.cpp sampler_test.cpp streams_test.cpp)
+set(sources c_api_test.cpp data_test.cpp files_test.cpp npy_test.cpp sampler_test.cpp streams_test.cpp)
 set(release_dir ELMAN_RELEASE_DIR="${PROJECT_SOURCE_DIR}/tests/data/release")
 add_executable(elman_runtime_tests ${sources})
 target_link_libraries(elman_runtime_tests PRIVATE elman_data Elman::runtime GTest::gtest_main)
@@ -16,7 +16,8 @@ foreach(target elman_data elman_runtime)
 endforeach()
 set_target_properties(elman_runtime_tests_tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(elman_runtime_tests_tsan PRIVATE $<TARGET_PROPERTY:elman_data,INCLUDE_DIRECTORIES>)
-target_compile_definitions(elman_runtime_tests_tsan PRIVATE ${release_dir} AT_PER_OPERATOR_HEADERS)
+target_compile_definitions(elman_runtime_tests_tsan PRIVATE ${release_dir} AT_PER_OPERATOR_HEADERS
+                                                            "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
 target_compile_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread -O1 -g1)
 # libstdc++ must come first: libtorch.so exports a std::filesystem::remove_all of its own, which crashes.
 target_link_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread

@@ -8,8 +8,20 @@ from elman._accelerate import accelerate
 from elman._files import export, load
 from elman._library import extras_path, library_path
 from elman._reference_mode import reference_mode
+from elman._runtime.streams import Streams, StreamStatus
 
-__all__ = ["accelerate", "export", "extras_path", "library_path", "load", "nn", "reference", "reference_mode"]
+__all__ = [
+    "StreamStatus",
+    "Streams",
+    "accelerate",
+    "export",
+    "extras_path",
+    "library_path",
+    "load",
+    "nn",
+    "reference",
+    "reference_mode",
+]
 
 __version__ = _library.load_library()
 

@@ -34,6 +34,14 @@ def load_library() -> str:
     return version
 
 
+def runtime_path() -> str:
+    """The path of the C++ runtime, which has the C API. It uses whichever copy of the op library is loaded."""
+    path = _build.library_file().with_name("libelman_runtime.so")
+    if not path.is_file():
+        raise RuntimeError(f"{path} is missing: Elman was built with ELMAN_BUILD_APP=OFF.")
+    return str(path)
+
+
 def extras_path() -> str:
     """The path of the library of units and the catalogue, which lies beside the op library."""
     return str(Path(library_path()).with_name("libelman_extras.so"))

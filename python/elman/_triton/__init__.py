@@ -1,0 +1,1 @@
+"""Serving a model file with NVIDIA's Triton Inference Server."""

@@ -1,5 +1,6 @@
 // A .pt2 package: a model that AOTInductor compiled for one device and type.
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/DeviceGuard.h>
@@ -24,27 +25,46 @@ class CompiledNetwork final : public Network {
   // Only the single-threaded runner can be captured in a CUDA graph, so the lock is ours.
   CompiledNetwork(const fs::path& path, const ModelInfo& info)
       : Network(path, info.device),
+        conversion_(conversion_of(info)),
         loader_(path.string(), kModelName, /*run_single_threaded=*/true, /*num_runners=*/1, device_.index()) {
     info_ = info;
   }
 
   [[nodiscard]] Result forward(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const override {
     const c10::DeviceGuard on_device(device_);
-    const int64_t batch = x.size(0);
-    const int64_t steps = x.size(1);
+    if (conversion_ == Conversion::kNone) {
+      const int64_t batch = x.size(0);
+      const int64_t steps = x.size(1);
+      return run(x, state,
+                 {lengths.defined() ? lengths : at::full({batch}, steps, floats().dtype(at::kLong)),
+                  at::zeros({batch, steps}, floats().dtype(at::kBool))});
+    }
+    if (conversion_ == Conversion::kSequences || x.size(1) == 1) {
+      return run(x, state);
+    }
+    std::vector<at::Tensor> outputs;
+    Result latest = {{}, state};
+    for (const at::Tensor& step : x.split(1, 1)) {
+      latest = run(step, latest.state);
+      outputs.push_back(latest.y);
+    }
+    return {at::cat(outputs, 1), latest.state};
+  }
+
+  [[nodiscard]] bool takes_lengths() const override { return conversion_ == Conversion::kNone; }
+
+ private:
+  // Elman's own models also take `masks`: the lengths and the resets.
+  [[nodiscard]] Result run(const at::Tensor& x, const at::Tensor& state, at::TensorList masks = {}) const {
     // Compiled code assumes the strides that it was traced with.
-    const std::vector<at::Tensor> inputs = {
-        x.contiguous(), state.contiguous(),
-        lengths.defined() ? lengths : at::full({batch}, steps, floats().dtype(at::kLong)),
-        at::zeros({batch, steps}, floats().dtype(at::kBool))};
+    std::vector<at::Tensor> inputs = {x.contiguous(), state.contiguous()};
+    inputs.insert(inputs.end(), masks.begin(), masks.end());
     const std::lock_guard lock(mutex_);
     const std::vector<at::Tensor> outputs = loader_.run(inputs);
     return {outputs.at(0), outputs.at(1).to(at::kFloat)};
   }
 
-  [[nodiscard]] bool takes_lengths() const override { return true; }
-
- private:
+  Conversion conversion_;
   mutable std::mutex mutex_;
   mutable AOTIModelPackageLoader loader_;
 };

@@ -30,11 +30,16 @@ void read_description(const std::string& json, const fs::path& source, ModelInfo
       info.task = task == "regression" ? Task::kRegression : Task::kClassification;
       info.features = size("features");
       info.timed = description.value(nlohmann::json::json_pointer("/arguments/timed"), false);
+    } else if (input == "features" && task == "unspecified") {
+      info.input = InputKind::kFeatures;
+      info.task = Task::kUnspecified;
+      info.features = size("features");
     } else {
       fail(source, kDescriptionName, " names the unknown pair of input ", input.dump(), " and task ", task.dump());
     }
     info.outputs = size("outputs");
     info.state_size = size("state_size");
+    info.why_not_trainable = description.value("why_not_trainable", "");
     if (info.compiled) {
       info.device = description.at("device");
       info.dtype = description.at("dtype");
@@ -53,6 +58,17 @@ std::string stock_architecture(const ModelInfo& info) {
   const std::string kind = description.value("class", "");
   const bool stock = (kind == "LanguageModel" || kind == "SequenceModel") && !description.contains("changed");
   return stock && description.contains("arguments") ? description["arguments"].dump() : "";
+}
+
+Conversion conversion_of(const ModelInfo& info) {
+  if (info.metadata.empty()) {
+    return Conversion::kNone;
+  }
+  const auto description = nlohmann::json::parse(info.metadata);
+  if (!description.contains("streaming")) {
+    return Conversion::kNone;
+  }
+  return description["streaming"].value("stepwise", false) ? Conversion::kStepwise : Conversion::kSequences;
 }
 
 void check_options(const ModelOptions& options) {

@@ -18,6 +18,10 @@ void read_description(const std::string& json, const fs::path& source, ModelInfo
 // unchanged. Otherwise empty.
 std::string stock_architecture(const ModelInfo& info);
 
+// How elman.export captured a model that it was given with an example: for any number of steps, or for one at a time.
+enum class Conversion { kNone, kSequences, kStepwise };
+Conversion conversion_of(const ModelInfo& info);
+
 // The widest input that a user's own module may take.
 constexpr int64_t kMostFeatures = int64_t{1} << 20;
 

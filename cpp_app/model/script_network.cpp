@@ -8,11 +8,13 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <sstream>
 #include <unordered_set>
 
 #include "files/hash.h"
+#include "model/autocast.h"
 #include "model/contract.h"
 #include "model/description.h"
 #include "model/fingerprint.h"
@@ -67,7 +69,11 @@ ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
   const std::string code = load();
   check_signature();
   forward_ = with_our_layers(module_->get_method("forward"));
-  if (device_.is_cpu()) {
+  info_.dtype = options.dtype == "auto" ? "float32" : options.dtype;
+  // A trace has the types of its casts as constants, so its weights stay float32, and autocast does the 16-bit work.
+  const Conversion conversion = conversion_of(info_);
+  autocasts_ = conversion != Conversion::kNone && info_.dtype != "float32";
+  if (device_.is_cpu() && !autocasts_) {
     quick_forward_ = with_quick_steps(module_->get_method("forward"));
   }
   collect_tensors();
@@ -76,8 +82,7 @@ ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
   info_.fingerprint = Hash().add(attributes_fingerprint(*module_)).add(stock.empty() ? code : stock).hex();
   info_.weights_fingerprint = weights_fingerprint(tensors_);
 
-  info_.dtype = options.dtype == "auto" ? "float32" : options.dtype;
-  cast(scalar_type(info_.dtype));
+  cast(autocasts_ ? at::kFloat : scalar_type(info_.dtype));
   if (const std::string fault = find_non_finite(); !fault.empty()) {
     info_.warnings.push_back(cat(path_.string(), ": ", fault, " in ", info_.dtype));
   }
@@ -87,7 +92,8 @@ ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
   } else {
     probe(2, 3);
   }
-  if (stock.empty()) {
+  // A loop over single steps cannot look ahead, even after training, and export has checked the rest.
+  if (stock.empty() && conversion != Conversion::kStepwise) {
     check_behaviour();
   }
 }
@@ -295,6 +301,10 @@ Network::Result ScriptNetwork::call(const at::Tensor& x, const at::Tensor& state
   // unbroken one, and a live stream would stall while it compiles.
   const torch::jit::GraphOptimizerEnabledGuard unoptimised(false);
   WarnOnce warn_once;
+  std::optional<AutocastScope> autocast;
+  if (autocasts_) {
+    autocast.emplace(device_.type(), scalar_type(info_.dtype));
+  }
   std::vector<c10::IValue> arguments = {x.is_floating_point() ? x.to(feature_type_) : x,
                                         state.defined() ? c10::IValue(state.to(state_type_)) : c10::IValue()};
   if (lengths.defined()) {

@@ -70,6 +70,7 @@ class ScriptNetwork final : public Network {
   bool input_was_guessed_ = false;
   bool is_quantized_ = false;
   bool is_random_ = false;
+  bool autocasts_ = false;
   // Elman's models take float32 whatever their weights hold. A user's module, cast to 16 bits, may not.
   at::ScalarType feature_type_ = at::kFloat;
   at::ScalarType state_type_ = at::kFloat;

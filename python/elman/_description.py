@@ -59,6 +59,8 @@ def check_rebuildable(description: dict[str, Any]) -> None:
             f"it has format version {description['format_version']}, but this Elman reads up to {FORMAT_VERSION}. "
             "Upgrade Elman"
         )
+    if "streaming" in description:
+        raise ValueError(f"it holds a trace of a {description['class']}, which only torch.jit.load opens")
     if description["class"] not in CLASSES:
         raise ValueError(f"it holds a {description['class']}, and only {' and '.join(CLASSES)} can be rebuilt")
     if "changed" in description:

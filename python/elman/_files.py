@@ -17,27 +17,56 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from elman import _archive, _description, _plain
+from elman._streaming.capture import exported, on_the_cpu, traced
+from elman._streaming.convert import Conversion
+from elman._streaming.original import check_arguments
+from elman._streaming.training import freeze_shielded, why_not_trainable
 from elman.nn._cell import Cell
+from elman.nn._common import check_count
 from elman.nn._models import LanguageModel, Model, SequenceModel
 from elman.nn._rnn import RNN
 
 _DESCRIPTION = "elman.json"
 
 
-def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
+def export(
+    model: nn.Module,
+    path: str | os.PathLike[str],
+    example: Tensor | None = None,
+    state: Any = None,
+    frames: bool = False,
+    hop: int = 1,
+) -> None:
     """Writes a model file, in evaluation mode. `path` is replaced only once the new file is whole, and checked.
 
     A `.pt` is TorchScript: it runs and trains on any device, and `load` reads it back. A `.pt2` is compiled by
     AOTInductor for this PyTorch and the model's device and type, and only infers.
+
+    With `example`, features `[B, T, F]` or tokens `[B, T]`, `model` may be any causal module: its state is found, and
+    the file streams. `state` is the fresh state for `example`, if the model takes one that does not start as zeros.
+    With `frames`, the model takes one frame `[B, F]` a call. With `hop`, one step of the file is that many of the
+    model's input. A model that cannot stream raises a ValueError that names the module at fault.
     """
     path = Path(path)
-    writers = {".pt": _write_script, ".pt2": _write_compiled}
-    if path.suffix not in writers:
+    if path.suffix not in (".pt", ".pt2"):
         raise ValueError(f"{path}: the name must end in .pt (TorchScript) or .pt2 (AOTInductor)")
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, but got {type(model).__name__}")
+    check_count("hop", hop)
+    has_options = state is not None or frames or hop > 1
+    if example is not None:
+        check_arguments(example, frames, hop)
+    elif has_options:
+        raise ValueError("state, frames and hop describe how the model takes an example, so they need example= too")
+
     with _replacing(path) as draft, torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        writers[path.suffix](_plain.evaluation_copy(model), draft)
+        if example is not None and (has_options or type(model) not in _description.CLASSES.values()):
+            _write_streams(model, draft, example, state, bool(frames), int(hop))
+            return
+        model = _plain.evaluation_copy(model)
+        if example is not None:  # one of ours streams as it is, and keeps the description that `load` needs
+            model(example.to(next(model.parameters()).device))
+        (_write_script if path.suffix == ".pt" else _write_compiled)(model, draft)
 
 
 def load(path: str | os.PathLike[str]) -> LanguageModel | SequenceModel:
@@ -108,17 +137,13 @@ def _write_script(model: nn.Module, path: Path) -> None:
     _plain.make_weights_plain(model)
     if model._forward_hooks or model._forward_pre_hooks:
         raise ValueError("the model itself has a forward hook, which the C++ runtime would not call; remove it")
-    extra_files = {}
+    description = None
     if isinstance(model, Model) and expected is not None:
         description = _description.describe(model, *expected)
-        extra_files[_DESCRIPTION] = _as_json(description)
         if change := description.get("changed"):
             warnings.warn(f"{path.name} will run, but elman.load cannot rebuild it: {change}", stacklevel=3)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=r".*torch\.jit\.\w+` is deprecated")
-        _archive.copy_without_paths(_scripted(model.cpu(), extra_files), path)
-        written = torch.jit._serialization.load(path, "cpu" if inputs is None else inputs[0].device)
+    written = _save_script(model.cpu(), path, description, "cpu" if inputs is None else inputs[0].device)
     if not hasattr(written, "forward"):
         raise ValueError(f"TorchScript compiles no forward for a {type(model).__name__} alone; wrap it in a module")
     if inputs is not None:
@@ -126,9 +151,63 @@ def _write_script(model: nn.Module, path: Path) -> None:
             _check_results(written.forward(*inputs), expected, model)
 
 
-def _scripted(model: nn.Module, extra_files: dict[str, str]) -> io.BytesIO:
-    """In memory, because PyTorch's own file writer reports a full disk as an internal assertion."""
-    buffer = io.BytesIO()
+@torch.no_grad()
+def _write_compiled(model: nn.Module, path: Path) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"without example=, a .pt2 needs a LanguageModel or a SequenceModel, but got {type(model).__name__}"
+        )
+    inputs = _model_inputs(model, 3, 5)
+    expected = model(*inputs)
+    _plain.make_weights_plain(model)
+    batch, steps = torch.export.Dim("batch", min=1), torch.export.Dim("steps", min=1)
+    program = torch.export.export(
+        model,
+        _model_inputs(model, 4, 32),  # Inductor tunes its kernels for these sizes; they run at any
+        dynamic_shapes=({0: batch, 1: steps}, {0: batch}, {0: batch}, {0: batch, 1: steps}),
+    )
+    weight = model.norm.weight
+    written = _save_compiled(program, path, _description.describe(model, *expected), weight.device, weight.dtype)
+    _check_results(written(*inputs), expected, model)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def _write_streams(model: nn.Module, path: Path, example: Tensor, state: Any, frames: bool, hop: int) -> None:
+    compiles = path.suffix == ".pt2"
+    if compiles and any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise TypeError("a .pt2 needs an eager model, but this one is scripted, or has a scripted part; write a .pt")
+    model = _plain.evaluation_copy(model)
+    _plain.make_weights_plain(model)
+    device, dtype = next(model.parameters(), example).device, _arithmetic(model)
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        conversion = Conversion(model, example, state, frames, hop)
+        description = {"format_version": _description.FORMAT_VERSION, **conversion.describe()}
+        if compiles:
+            written = _save_compiled(exported(conversion, device, dtype), path, description, device, dtype)
+            rounding = _tolerance(device, dtype) if (device.type, dtype) != ("cpu", torch.float32) else 0
+            conversion.check_file(on_the_cpu(written, conversion, device), rounding)
+        else:
+            if reason := why_not_trainable(conversion.original):
+                description["why_not_trainable"] = reason
+            freeze_shielded(conversion.original)
+            with _without_deprecations():
+                module = traced(conversion)
+            conversion.check_file(_save_script(module, path, description, "cpu"))
+
+
+@contextlib.contextmanager
+def _without_deprecations() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r".*torch\.jit\.\w+` is deprecated")
+        yield
+
+
+@_without_deprecations()
+def _save_script(model: nn.Module, path: Path, description: dict[str, Any] | None, device: torch.device | str) -> Any:
+    """Returns the file's module, loaded on `device`."""
+    buffer = io.BytesIO()  # PyTorch's own file writer reports a full disk as an internal assertion
+    extra_files = {} if description is None else {_DESCRIPTION: _as_json(description)}
     try:
         # PyTorch 2.16 has these functions in their own modules only.
         from torch.jit import _script, _serialization
@@ -139,34 +218,23 @@ def _scripted(model: nn.Module, extra_files: dict[str, str]) -> io.BytesIO:
             f"PyTorch {torch.__version__} refused to script this model. Export it to a .pt2 file instead, which "
             f"needs no TorchScript. PyTorch said: {error}"
         ) from error
-    return buffer
+    _archive.copy_without_paths(buffer, path)
+    return _serialization.load(path, device)
 
 
-@torch.no_grad()
-def _write_compiled(model: nn.Module, path: Path) -> None:
-    if not isinstance(model, Model):
-        raise TypeError(f"a .pt2 needs a LanguageModel or a SequenceModel, but got {type(model).__name__}")
+def _save_compiled(
+    program: Any, path: Path, description: dict[str, Any], device: torch.device, dtype: torch.dtype
+) -> Any:
+    """Returns the file's model, loaded."""
     from torch._inductor import aoti_compile_and_package, aoti_load_package  # takes seconds to import
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    inputs = _model_inputs(model, 3, 5)
-    expected = model(*inputs)
-    _plain.make_weights_plain(model)
-    weight = model.norm.weight
-    description = _description.describe(model, *expected)
-    description.update(device=weight.device.type, dtype=str(weight.dtype).removeprefix("torch."))
-    batch, steps = torch.export.Dim("batch", min=1), torch.export.Dim("steps", min=1)
-    program = torch.export.export(
-        model,
-        _model_inputs(model, 4, 32),  # Inductor tunes its kernels for these sizes; they run at any
-        dynamic_shapes=({0: batch, 1: steps}, {0: batch}, {0: batch}, {0: batch, 1: steps}),
-    )
+    description = {**description, "device": device.type, "dtype": str(dtype).removeprefix("torch.")}
     settings: dict[str, Any] = {"aot_inductor.metadata": {_DESCRIPTION: _as_json(description)}}
     package = io.BytesIO()
     aoti_compile_and_package(program, package_path=package, inductor_configs=settings)
     _archive.copy_without_paths(package, path, [cache_dir(), str(Path(torch.__file__).parents[1])])
-    written = aoti_load_package(str(path), device_index=weight.get_device())
-    _check_results(written(*inputs), expected, model)
+    return aoti_load_package(str(path), device_index=-1 if device.index is None else device.index)
 
 
 def _model_inputs(model: Model, batch: int, steps: int) -> tuple[Tensor, ...]:
@@ -191,11 +259,19 @@ def _trial_inputs(model: nn.Module) -> tuple[Any, ...] | None:
     return None
 
 
+def _arithmetic(model: nn.Module) -> torch.dtype:
+    """The type of the model's 16-bit weights if it has any, or else float32."""
+    return next((parameter.dtype for parameter in model.parameters() if parameter.itemsize == 2), torch.float32)
+
+
+def _tolerance(device: torch.device, arithmetic: torch.dtype) -> float:
+    """A file may round otherwise than its model, above all where Inductor has fused 16-bit ops."""
+    return 0.1 if arithmetic.itemsize == 2 else 1e-2 if device.type == "cuda" else 1e-4
+
+
 def _check_results(actual: Any, expected: Any, model: nn.Module) -> None:
-    """The file may round otherwise than the model, above all where Inductor has fused 16-bit ops."""
-    narrow = any(parameter.itemsize == 2 for parameter in model.parameters())
     for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        tolerance = 0.1 if narrow else 1e-2 if wanted.is_cuda else 1e-4
+        tolerance = _tolerance(wanted.device, _arithmetic(model))
         got, wanted = (one.to("cpu", torch.complex128).nan_to_num(0, 0, 0) for one in (got, wanted))
         if got.shape != wanted.shape or (got - wanted).norm() > tolerance * wanted.norm():
             raise RuntimeError(

@@ -26,7 +26,13 @@ def evaluation_copy(model: nn.Module) -> nn.Module:
         for value in (*vars(module).values(), *module._buffers.values(), *vars(module).get("_flat_weights", ()))
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(model, computed).eval()
+    # The copy of a scripted module holds clones of its parameters, which are not leaves.
+    with torch.enable_grad():
+        model = copy.deepcopy(model, computed).eval()
+    for parameter in model.parameters():
+        if not parameter.is_leaf:
+            parameter.detach_().requires_grad_()
+    return model
 
 
 def make_weights_plain(model: nn.Module) -> None:

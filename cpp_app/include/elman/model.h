@@ -38,13 +38,15 @@ struct ModelInfo {
   std::string device;
   std::string dtype;
   std::string fingerprint;  // of the file's weights and architecture, so the same on every device and in every type
-  std::string metadata;     // the file's JSON; empty for a user's own module
+  std::string metadata;     // the file's JSON; empty for a user's own module exported without an example
   // Of the weights alone. States and checkpoints of release 0.1 name their model by this.
   std::string weights_fingerprint;
   bool timed = false;  // the last feature is the time that a step spans, and must not be negative
   // Why a sequence cannot go through a user's own module in pieces, such as that it looks ahead. Empty if it can.
   std::string why_not_streamable;
   std::vector<std::string> warnings;  // about the file, such as a weight that is NaN
+  // Why training the file would not train the model that it was made from, such as a frozen dropout. Empty if it would.
+  std::string why_not_trainable;
 
   [[nodiscard]] bool streamable() const { return why_not_streamable.empty(); }
   [[nodiscard]] bool byte_level() const { return vocab_size == 256; }

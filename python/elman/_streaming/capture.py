@@ -1,0 +1,85 @@
+"""Captures a `Step` as a graph: as TorchScript for any device, or with torch.export for one."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from elman._streaming.convert import Conversion
+from elman._streaming.proof import Runner
+from elman._streaming.step import Step, Streaming
+from elman._streaming.tensors import move
+
+
+def _inputs(conversion: Conversion, batch: int, steps: int) -> tuple[Tensor, Tensor]:
+    x = conversion.original.random_input(batch, 1 if conversion.stepwise else steps)
+    return x, torch.zeros(batch, conversion.step.state_size, dtype=torch.float32)
+
+
+def traced(conversion: Conversion) -> Streaming:
+    from torch.jit import _trace  # PyTorch 2.16 has the function in its own module only
+
+    with warnings.catch_warnings():
+        # The tracer warns of each size that becomes a Python number. The proof tells whether any of them matters.
+        warnings.simplefilter("ignore", _trace.TracerWarning)
+        module = _trace.trace(conversion.step, _inputs(conversion, 3, 5), check_trace=False)
+    _free_from_the_cpu(module.graph)
+    return Streaming(module, conversion.step.state_size, conversion.stepwise)
+
+
+def _free_from_the_cpu(graph: Any) -> None:
+    """Replaces two kinds of constant.
+
+    Each device becomes that of `x`. Each Python number, which a trace holds as a tensor, becomes a number again.
+    Loading would move that tensor to the GPU, and then `x.size(1) - 1` would wait for it, which no CUDA graph can.
+    """
+    torch._C._jit_pass_inline(graph)
+    x = list(graph.inputs())[1]
+    for node in graph.findAllNodes("prim::Constant"):
+        constant = node.output()
+        with graph.insert_point_guard(node):
+            if constant.type().kind() == "DeviceObjType":
+                constant.replaceAllUsesWith(graph.insert("prim::device", [x]))
+            elif constant.type().kind() == "TensorType" and (number := _as_number(constant.toIValue())) is not None:
+                constant.replaceAllUsesWith(graph.insert("prim::NumToTensor", [graph.insertConstant(number)]))
+    torch._C._jit_pass_dce(graph)
+
+
+def _as_number(value: Any) -> Any:
+    """The number that a tensor constant stands for, or None. Only a scripted file's are not yet numbers in Python."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.item() if value.dim() == 0 and value.dtype in (torch.int64, torch.float64) else None
+
+
+class _Autocast(nn.Module):
+    def __init__(self, step: Step, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.step, self.dtype = step, dtype
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(x.device.type, self.dtype):
+            return self.step(x, state)
+
+
+def exported(conversion: Conversion, device: torch.device, dtype: torch.dtype) -> Any:
+    """Moves the model to `device`. A stepwise model's program takes one step, and the runtime loops."""
+    inputs = tuple(tensor.to(device) for tensor in _inputs(conversion, 4, 32))  # Inductor tunes for these sizes
+    move(conversion.step, device)
+    module = conversion.step if dtype == torch.float32 else _Autocast(conversion.step, dtype)
+    free = torch.export.Dim.DYNAMIC
+    return torch.export.export(
+        module, inputs, dynamic_shapes=({0: free} if conversion.stepwise else {0: free, 1: free}, {0: free})
+    )
+
+
+def on_the_cpu(compiled: Runner, conversion: Conversion, device: torch.device) -> Runner:
+    """The compiled program as the runtime calls it, with inputs and results on the CPU."""
+
+    def step(*inputs: Tensor) -> tuple[Tensor, ...]:
+        # Compiled code assumes the strides that it was traced with, even for an axis of length 1.
+        results = compiled(*(tensor.to(device, copy=True, memory_format=torch.contiguous_format) for tensor in inputs))
+        return tuple(tensor.cpu() for tensor in results)
+
+    return Streaming(step, conversion.step.state_size, conversion.stepwise)

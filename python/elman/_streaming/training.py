@@ -1,0 +1,42 @@
+"""Where training a trace would differ from training the model."""
+
+import copy
+
+import torch
+
+from elman._streaming.original import Original
+from elman._streaming.proof import first_difference, record
+from elman._streaming.tensors import tensors_in
+
+
+def why_not_trainable(original: Original) -> str | None:
+    """A trace holds what each eager module does in evaluation mode. Scripted modules keep both modes."""
+    original = copy.copy(original)
+    original.model = copy.deepcopy(original.model)  # a batch norm that trains changes its buffers
+    x = original.random_input(4, 32)
+    evaluated = record(original, lambda: original.from_fresh(x))
+    for module in original.model.train().modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            module.eval()
+    try:
+        name = first_difference(evaluated, record(original, lambda: original.from_fresh(x)))
+    except Exception as error:  # the user's code may raise anything
+        return f"the model fails in training mode: {error}"
+    return name and (
+        f"{name} works otherwise in training, as dropout and batch norm do, and the file holds it frozen in evaluation "
+        "mode. Fine-tune the model in PyTorch, or export it without that"
+    )
+
+
+@torch.enable_grad()
+def freeze_shielded(original: Original) -> None:
+    """A trace forgets `torch.no_grad()`. So each parameter that autograd does not reach stops requiring a gradient."""
+    nodes = [tensor.grad_fn for tensor in tensors_in(original.from_fresh(original.random_input(2, 4)))]
+    seen = set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+    reached = {id(getattr(node, "variable", None)) for node in seen}
+    for parameter in original.model.parameters():
+        parameter.requires_grad_(id(parameter) in reached)

@@ -92,8 +92,8 @@ ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
   } else {
     probe(2, 3);
   }
-  // A loop over single steps cannot look ahead, even after training, and export has checked the rest.
-  if (stock.empty() && conversion != Conversion::kStepwise) {
+  // elman.export has checked what it converted, on inputs in the model's own range.
+  if (stock.empty() && conversion == Conversion::kNone) {
     check_behaviour();
   }
 }

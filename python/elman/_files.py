@@ -1,6 +1,7 @@
 """Model files: TorchScript (`.pt`) and AOTInductor packages (`.pt2`), each with a JSON description."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -19,7 +20,7 @@ from torch.utils._pytree import tree_leaves
 from elman import _archive, _description, _plain
 from elman._streaming.capture import exported, on_the_cpu, traced
 from elman._streaming.convert import Conversion
-from elman._streaming.original import check_arguments
+from elman._streaming.original import Refusal, check_arguments
 from elman._streaming.training import freeze_shielded, why_not_trainable
 from elman.nn._cell import Cell
 from elman.nn._common import check_count
@@ -177,23 +178,47 @@ def _write_streams(model: nn.Module, path: Path, example: Tensor, state: Any, fr
     compiles = path.suffix == ".pt2"
     if compiles and any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         raise TypeError("a .pt2 needs an eager model, but this one is scripted, or has a scripted part; write a .pt")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ValueError("the model has lazy parameters, which have no values yet; call it once first")
     model = _plain.evaluation_copy(model)
     _plain.make_weights_plain(model)
     device, dtype = next(model.parameters(), example).device, _arithmetic(model)
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(0)
         conversion = Conversion(model, example, state, frames, hop)
-        description = {"format_version": _description.FORMAT_VERSION, **conversion.describe()}
         if compiles:
-            written = _save_compiled(exported(conversion, device, dtype), path, description, device, dtype)
-            rounding = _tolerance(device, dtype) if (device.type, dtype) != ("cpu", torch.float32) else 0
-            conversion.check_file(on_the_cpu(written, conversion, device), rounding)
+            write = functools.partial(_write_exported, conversion, path, device, dtype)
         else:
-            if reason := why_not_trainable(conversion.original):
-                description["why_not_trainable"] = reason
-            freeze_shielded(conversion.original)
-            with _without_deprecations():
-                module = traced(conversion)
-            conversion.check_file(_save_script(module, path, description, "cpu"))
+            write = functools.partial(_write_traced, conversion, path)
+        try:
+            write()
+        except Refusal as refusal:
+            if conversion.stepwise:
+                raise
+            conversion.take_single_steps()
+            write()
+            warnings.warn(
+                f"{path.name} takes one step at a time, which is slower on long pieces. For any length, {refusal}",
+                stacklevel=5,
+            )
+
+
+def _write_traced(conversion: Conversion, path: Path) -> None:
+    description = conversion.describe()
+    freeze_shielded(conversion.original)
+    with _without_deprecations(), torch.jit._fuser.optimized_execution(False):  # as the runtime runs it
+        module = traced(conversion)
+        if reason := why_not_trainable(conversion, module):
+            description["why_not_trainable"] = reason
+        conversion.check_file(_save_script(module, path, description, "cpu"))
+
+
+def _write_exported(conversion: Conversion, path: Path, device: torch.device, dtype: torch.dtype) -> None:
+    description = conversion.describe()
+    with exported(conversion, device, dtype) as program:
+        written = _save_compiled(program, path, description, device, dtype)
+    is_exact = (device.type, dtype) == ("cpu", torch.float32)
+    conversion.check_file(on_the_cpu(written, conversion, device), 0 if is_exact else _tolerance(device, dtype))
 
 
 @contextlib.contextmanager

@@ -109,17 +109,28 @@ def test_a_model_of_tokens_learns_a_text_and_continues_it(on_device):
     assert on_device.run("generate", "out.pt", prompt="the quick", tokens=20, temperature=0).stdout == PANGRAM[:29]
 
 
+def masked():
+    """Centred, and causal only while its last tap is zero."""
+    conv = nn.Conv1d(3, 4, 3, padding=1)
+    conv.weight.data[..., 2] = 0
+    return ChannelsFirst(conv)
+
+
 @pytest.mark.parametrize(
-    ("make", "name"),
+    ("make", "cause"),
     [
-        (lambda: ChannelsFirst(TemporalBlock(3, 4, 1)), "0.net.3 (Dropout)"),
-        (lambda: ChannelsFirst(nn.Conv1d(3, 4, 1), batch_norm(4)), "1 (BatchNorm1d)"),
-        (lambda: nn.Sequential(nn.GRU(3, 4, 2, batch_first=True, dropout=0.1)), "0 (GRU)"),
+        (lambda: ChannelsFirst(TemporalBlock(3, 4, 1)), "the module 0.net.3 (Dropout) works otherwise in training"),
+        (lambda: ChannelsFirst(nn.Conv1d(3, 4, 1), batch_norm(4)), "the module 1 (BatchNorm1d) works otherwise"),
+        (lambda: nn.Sequential(nn.GRU(3, 4, 2, batch_first=True, dropout=0.1)), "the module 0 (GRU) works otherwise"),
+        (masked, "keeps it from looking ahead"),
     ],
 )
-def test_training_refuses_a_frozen_module_by_name(program, make, name):
-    elman.export(make(), "m.pt", example=torch.randn(2, 5, 3))
-    assert program("info", "m.pt")["why_not_trainable"].startswith(f"the module {name} works otherwise in training")
+def test_a_file_that_would_not_train_as_its_model_says_why(program, make, cause):
+    model, x = make().eval(), torch.randn(20, 5, 3)
+    elman.export(model, "m.pt", example=x)
+    y = model(x)
+    assert relative_error(run(program, "m.pt", x, seq_len=2), (y[0] if isinstance(y, tuple) else y).detach()) < 1e-5
+    assert cause in program("info", "m.pt")["why_not_trainable"]
 
 
 def compiled_case(name):
@@ -149,6 +160,7 @@ def compiled_case(name):
 def test_a_pt2_equals_its_original(on_device, name):
     model, options, x, expected = compiled_case(name)
     elman.export(model.to(on_device.device), "m.pt2", **options)
+    assert on_device("info", "m.pt2")["streaming"]["stepwise"] == (name == "cell loop")
     for seq_len, batch in [(1, 3), (7, 2)]:
         y = run(on_device, "m.pt2", x, seq_len=seq_len, batch=batch)
         assert relative_error(y, expected.detach()) < tolerance(on_device)

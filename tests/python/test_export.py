@@ -1,5 +1,6 @@
 """elman.export with an example: the file equals the original in any pieces, or the model is refused by name."""
 
+import math
 import re
 
 import pytest
@@ -111,7 +112,9 @@ MODELS = {
 def test_the_file_equals_the_model_in_pieces(name, path):
     make, state_size = MODELS[name]
     model = make()
-    assert check_streams(model, path)["state_size"] == state_size
+    description = check_streams(model, path)
+    assert description["state_size"] == state_size
+    assert ("why_not_trainable" in description) == (name in ("tcn", "replicate"))  # a dropout, a batch norm
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -146,7 +149,7 @@ def test_the_file_holds_no_device_and_no_number_as_a_tensor(path):
         earlier = functional.pad(x + x.new_ones(3), (0, 0, 2, 1))[:, : x.size(1) + 1 - 1]
         return 0.5 * earlier[..., :2] * torch.ones(2, device=x.device)
 
-    elman.export(Apply(forward), path, example=torch.zeros(1, 6, 3))
+    elman.export(nn.Sequential(nn.Sequential(Apply(forward))), path, example=torch.zeros(1, 6, 3))
     module = torch.jit.load(path)
     graph = module.inlined_graph
     kinds = {node.output().type().kind() for node in graph.findAllNodes("prim::Constant")}
@@ -193,6 +196,18 @@ def test_a_hop_flattens_inputs_and_outputs_in_order(path):
     assert_same(in_pieces(path, x.view(2, 30, 6)), model(x))
 
 
+def test_a_model_that_computes_with_its_length_in_python_takes_single_steps(path):
+    def forward(self, x):
+        whole = 2 * math.ceil(int(x.size(1)) / 2)
+        return self.inner(x[:, :whole])
+
+    model, x = Apply(forward, inner=ChannelsFirst(left_pad(1), nn.Conv1d(3, 5, 3, 2))), torch.randn(2, 60, 3)
+    with pytest.warns(UserWarning, match="model.pt takes one step at a time") as caught:
+        elman.export(model, path, example=x, hop=2)
+    assert caught[0].filename == __file__
+    assert_same(in_pieces(path, x.view(2, 30, 6)), model(x))
+
+
 def test_outputs_with_a_value_for_each_step_are_joined(path):
     def forward(self, x):
         y, h = self.gru(x)
@@ -234,6 +249,13 @@ def test_frames(prepare, path):
         expected.append(y)
     assert_same(in_pieces(path, x), torch.stack(expected, 1))
     assert all(parameter.requires_grad for parameter in torch.jit.load(path).parameters())
+
+
+def test_one_of_pytorchs_cells_takes_frames(path):
+    cell, layer, x = nn.LSTMCell(3, 4), nn.LSTM(3, 4, batch_first=True), torch.randn(2, 30, 3)
+    cell.load_state_dict({name.removesuffix("_l0"): weight for name, weight in layer.state_dict().items()})
+    elman.export(cell, path, example=x[:, 0], frames=True)
+    assert_same(in_pieces(path, x), layer(x)[0])
 
 
 def test_silero_vad_equals_its_original(path):
@@ -298,7 +320,7 @@ FLAWS = {
     "position": (lambda: Apply(lambda _, x: x + torch.arange(x.size(1))[:, None].sin()), r" \(Apply\)", PAST),
     "own loop": (lambda: Apply(own_loop), r" \(Apply\)", PAST),
     "scripted": (lambda: torch.jit.script(ChannelsFirstConv()), r" \(ChannelsFirstConv\)", PAST),
-    "stride": (lambda: ChannelsFirst(left_pad(1), nn.Conv1d(3, 3, 3, 2)), r"\.1 \(Conv1d\)", "strides.*hop=2"),
+    "stride": (lambda: ChannelsFirst(left_pad(1), nn.Conv1d(3, 3, 3, 2)), r"\.1 \(Conv1d\)", "strides over time.*hop="),
     "attribute": (lambda: Apply(remembers, last=torch.zeros(())), r" \(Apply\)", ".*state in its attributes"),
     "random": (lambda: Apply(lambda _, x: functional.dropout(x)), r" \(Apply\)", ".*random numbers"),
     "branch": (lambda: Apply(lambda _, x: x / 100 if x.max() > 100 else x), r" \(Apply\)", "reads values"),
@@ -329,6 +351,11 @@ class WithState(Apply):
         return self.function(x, state)
 
 
+class OnlyState(nn.Module):
+    def forward(self, x, h=None):
+        return x if h is None else x + h
+
+
 X, H = torch.ones(2, 5, 3), torch.zeros(2, 3)
 KEEPS = WithState(lambda x, h: (x + h[:, None], h))
 
@@ -343,6 +370,8 @@ KEEPS = WithState(lambda x, h: (x + h[:, None], h))
         (nn.Tanh(), {"hop": 0}, "hop must be at least 1"),
         (nn.Tanh(), {"hop": 2, "frames": True}, "hop must be 1 with frames"),
         (nn.Tanh(), {"example": H.long(), "hop": 2}, "hop must be 1 for tokens"),
+        (nn.LazyLinear(2), {}, "lazy parameters"),
+        (OnlyState(), {"example": H, "frames": True}, "must return the pair (y, state)"),
         (nn.Linear(4, 2), {}, "model(example) fails"),
         (nn.Conv1d(5, 2, 1), {}, "must take [B, T, ...] of any size"),
         (Apply(lambda _, x: x[:, -1]), {}, "an output for each step"),

@@ -1,15 +1,19 @@
 """Captures a `Step` as a graph: as TorchScript for any device, or with torch.export for one."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
-from elman._streaming.convert import Conversion
+from elman._streaming.convert import Conversion, explaining
 from elman._streaming.proof import Runner
 from elman._streaming.step import Step, Streaming
-from elman._streaming.tensors import move
+from elman._streaming.tensors import move, tensors_in
 
 
 def _inputs(conversion: Conversion, batch: int, steps: int) -> tuple[Tensor, Tensor]:
@@ -20,7 +24,7 @@ def _inputs(conversion: Conversion, batch: int, steps: int) -> tuple[Tensor, Ten
 def traced(conversion: Conversion) -> Streaming:
     from torch.jit import _trace  # PyTorch 2.16 has the function in its own module only
 
-    with warnings.catch_warnings():
+    with explaining("torch.jit.trace refuses the model"), warnings.catch_warnings():
         # The tracer warns of each size that becomes a Python number. The proof tells whether any of them matters.
         warnings.simplefilter("ignore", _trace.TracerWarning)
         module = _trace.trace(conversion.step, _inputs(conversion, 3, 5), check_trace=False)
@@ -34,7 +38,8 @@ def _free_from_the_cpu(graph: Any) -> None:
     Each device becomes that of `x`. Each Python number, which a trace holds as a tensor, becomes a number again.
     Loading would move that tensor to the GPU, and then `x.size(1) - 1` would wait for it, which no CUDA graph can.
     """
-    torch._C._jit_pass_inline(graph)
+    with torch.jit._fuser.optimized_execution(True):  # or else it inlines only the outermost calls
+        torch._C._jit_pass_inline(graph)
     x = list(graph.inputs())[1]
     for node in graph.findAllNodes("prim::Constant"):
         constant = node.output()
@@ -53,25 +58,46 @@ def _as_number(value: Any) -> Any:
     return value.item() if value.dim() == 0 and value.dtype in (torch.int64, torch.float64) else None
 
 
-class _Autocast(nn.Module):
+class _AtAnyLength(TorchFunctionMode):
+    """Replaces the calls for which torch.export would fix the length by ones that compute the same."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.max_pool1d:
+            return functional.max_pool1d_with_indices(*args, **kwargs)[0]
+        if func not in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
+            return func(*args, **kwargs)
+        x, hx, params, _, layers, _, _, bidirectional, batch_first = args
+        op, x = getattr(torch.ops.elman, func.__name__), x.transpose(0, 1) if batch_first else x
+        y, *states = op(x, params, *tensors_in(hx), num_layers=layers, bidirectional=bidirectional)
+        return y.transpose(0, 1) if batch_first else y, *states
+
+
+class _Exportable(nn.Module):
     def __init__(self, step: Step, dtype: torch.dtype) -> None:
         super().__init__()
         self.step, self.dtype = step, dtype
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(x.device.type, self.dtype):
+        is_narrow = self.dtype != torch.float32
+        with torch.autocast(x.device.type, self.dtype) if is_narrow else contextlib.nullcontext(), _AtAnyLength():
             return self.step(x, state)
 
 
-def exported(conversion: Conversion, device: torch.device, dtype: torch.dtype) -> Any:
-    """Moves the model to `device`. A stepwise model's program takes one step, and the runtime loops."""
+@contextlib.contextmanager
+def exported(conversion: Conversion, device: torch.device, dtype: torch.dtype) -> Iterator[Any]:
+    """The program, while the model is on `device`. A stepwise model's takes one step, and the runtime loops."""
     inputs = tuple(tensor.to(device) for tensor in _inputs(conversion, 4, 32))  # Inductor tunes for these sizes
-    move(conversion.step, device)
-    module = conversion.step if dtype == torch.float32 else _Autocast(conversion.step, dtype)
     free = torch.export.Dim.DYNAMIC
-    return torch.export.export(
-        module, inputs, dynamic_shapes=({0: free} if conversion.stepwise else {0: free, 1: free}, {0: free})
-    )
+    shapes = {0: free} if conversion.stepwise else {0: free, 1: free}, {0: free}
+    move(conversion.step, device)
+    try:
+        with explaining("torch.export refuses the model; a .pt may take it"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=r"The tensor attributes .*_flat_weights")  # of nn.LSTM itself
+            program = torch.export.export(_Exportable(conversion.step, dtype), inputs, dynamic_shapes=shapes)
+        yield program
+    finally:
+        move(conversion.step, torch.device("cpu"))
 
 
 def on_the_cpu(compiled: Runner, conversion: Conversion, device: torch.device) -> Runner:

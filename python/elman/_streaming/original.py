@@ -71,7 +71,9 @@ class Original:
         """One call of the model, on `x` in the example's form. With `frames`, `x` has one step."""
         x = x.reshape(x.size(0), *(() if self.frames else (-1,)), *self.step_shape).contiguous()
         with torch.device(x.device), _OnDevice(x.device):
-            return self.model(x.to(self.example.dtype) if self.tokens else x, *more)
+            result = self.model(x.to(self.example.dtype) if self.tokens else x, *more)
+        # PyTorch's cells return only their state, whose `h` is also the output.
+        return (tensors_in(result)[0], result) if isinstance(self.model, nn.RNNCellBase) else result
 
     def call(self, x: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """The tensors of one call's output and of its own state."""

@@ -50,49 +50,38 @@ def needs_state(model: nn.Module) -> bool | None:
     return needed[1] if len(needed) > 1 else None
 
 
-def find_own_state(original: Original, state: Any) -> OwnState | None:
-    """`state` is the user's fresh state for the example, or None."""
+def find_own_state(original: Original, state: Any) -> tuple[OwnState | None, str]:
+    """`state` is the user's fresh state for the example, or None. The text says why a second argument is no state."""
     needed = needs_state(original.model)
     if state is not None:
-        return _from_start(original, original.random_input(len(original.example), original.example_steps), state)
+        return _from_start(original, original.random_input(len(original.example), original.example_steps), state), ""
     if needed is None:
-        return None
+        return None, ""
     x = original.random_input(7, original.example_steps)  # few other axes are 7 long
-    if needed:
-        return _from_start(original, x, None)
-    if not _is_pair(original.call_with(x.clone())):
-        return None
     try:
-        return _from_start(original, x)
-    except Refusal:
-        if original.frames:
+        return _from_start(original, x, *[None] * needed), ""
+    except Refusal as refusal:
+        # An optional argument may be something else, such as lengths, or stand for a learned state. The model then runs
+        # without it, and the proof shows whether all is carried. For frames, nothing could show that.
+        if needed or original.frames:
             raise
-        # The argument is something else, such as lengths, or its default is a learned state. Left out, it is no part of
-        # the model's interface, and the recurrent layers show what they start from.
-        return None
-
-
-def _is_pair(result: Any) -> bool:
-    return isinstance(result, tuple | list) and len(result) == 2
+        return None, f" Its second argument was not taken for a state, because {refusal}"
 
 
 def _from_start(original: Original, x: Tensor, *start: Any) -> OwnState:
     """`start` is what begins a sequence: the fresh state, a placeholder such as None, or no argument at all."""
     given = {name: leaf for name, leaf in _by_name(start[0] if start else None).items() if isinstance(leaf, Tensor)}
     result = original.call_with(x.clone(), *copied(start))
-    if not _is_pair(result):
+    if not isinstance(result, tuple | list) or len(result) != 2:
         raise Refusal(f"the model takes a state, so it must return the pair (y, state), but it returns {_kind(result)}")
     returned = result[1]
 
     fresh = {}
     for name, leaf in _by_name(returned).items():
         if isinstance(leaf, Tensor):
-            fits = name in given and given[name].shape == leaf.shape
-            if name in given and given[name].numel() > 0 and not fits:
-                raise Refusal(
-                    f"{name} goes in as {list(given[name].shape)} and comes back as {list(leaf.shape)}, but a stream's "
-                    "state must keep its size"
-                )
+            fits = name in given and given[name].numel() > 0
+            if fits:
+                _check_size(name, given[name], leaf)
             fresh[name] = given[name].to(leaf.dtype) if fits else torch.zeros_like(leaf)
         elif leaf is not None:
             raise Refusal(f"{name} is of type {type(leaf).__name__}, but must be a tensor with an axis for the batch")
@@ -100,12 +89,21 @@ def _from_start(original: Original, x: Tensor, *start: Any) -> OwnState:
     own = OwnState(returned, [], [])
     try:
         again = original.call_with(x.clone(), own.nested(copied(list(fresh.values()))))
-        same = all(agree(*pair, 1e-5) for pair in zip(tensors_in(again), tensors_in(result), strict=True))
     except Exception as error:  # the user's code may raise anything
         raise Refusal(f"the model does not take zeros for the state that it returns: {error}") from error
-    if not same:
+    for (name, leaf), next_leaf in zip(fresh.items(), own.leaves(again[1]), strict=True):
+        _check_size(name, leaf, next_leaf)
+    if not all(agree(*pair, 1e-5) for pair in zip(tensors_in(again), tensors_in(result), strict=True)):
         raise Refusal("a new sequence does not start from a state of zeros; pass the fresh state for example as state=")
     return _with_batch_axes(original, x, returned, fresh)
+
+
+def _check_size(name: str, given: Tensor, returned: Tensor) -> None:
+    if given.shape != returned.shape:
+        raise Refusal(
+            f"{name} goes in as {list(given.shape)} and comes back as {list(returned.shape)}, but a stream's state "
+            "must keep its size"
+        )
 
 
 def _kind(value: Any) -> str:

@@ -66,9 +66,8 @@ def check_repeatable(original: Original, *start: Any) -> None:
 class Proof:
     def __init__(self, original: Original) -> None:
         self._original = original
-        self._steps = 1 if original.frames else max(original.example_steps, 4)
-        self._sizes = [(2, self._steps), (3, self._steps), (2, 2 * self._steps)]
-        results = [original.from_fresh(original.random_input(*size))[0] for size in self._sizes]
+        self._steps = 1 if original.frames else max(original.example_steps, 4) | 1  # odd, so that a stride shows
+        results = [original.from_fresh(x)[0] for x in self._resized_inputs(self._steps)]
         self._results = results[0]
         self._result_axes = [
             _axes(one, wider, longer, self._steps) for one, wider, longer in zip(*results, strict=True)
@@ -93,7 +92,7 @@ class Proof:
             raise Refusal(
                 f"the model must return an output for each step, but for B = 2 and T = "
                 f"{self._steps * self._original.hop} it returns {shapes}. Leave out what takes the last step or pools "
-                "over time; for a model of one frame a call, pass frames=True"
+                "over time. Pass frames=True for a model of one frame a call, or hop= for one that strides"
             )
         return outputs
 
@@ -124,13 +123,17 @@ class Proof:
 
         `rounding` is the relative error of a `run` that computes with fewer digits than float32.
         """
-        for x, y, spread in self._trials:
-            for actual in (run(x.clone(), torch.zeros(len(x), state_size))[0], _in_pieces(run, x, state_size)):
-                if not agree(actual, y, 2**-18 + 5 * rounding, 1e-3 * spread):
-                    return False
-                if (actual - y).nan_to_num(0).norm() > (_OTHER_KERNELS + rounding) * y.nan_to_num(0, 0, 0).norm():
-                    return False
-        return True
+        return all(
+            _matches(actual, y, spread, rounding)
+            for x, y, spread in self._trials
+            for actual in (run(x.clone(), torch.zeros(len(x), state_size))[0], _in_pieces(run, x, state_size))
+        )
+
+    def agrees_with_new_weights(self, run: Runner, state_size: int) -> bool:
+        """The same, after a change to the weights that `run` and the original share."""
+        pieces = [_in_pieces(run, x, state_size) for x, _, _ in self._trials]  # first: the original may mask weights
+        trials = zip(pieces, self._trials, strict=True)
+        return all(_matches(actual, self._original(x), spread) for actual, (x, _, spread) in trials)
 
     def first_to_forget(self, run: Runner, state_size: int, stepwise: bool) -> str | None:
         """The first module whose result for the second piece of a sequence is not what it was for the whole."""
@@ -150,6 +153,10 @@ class Proof:
                 return module
         return None
 
+    def _resized_inputs(self, steps: int) -> list[Tensor]:
+        """The three inputs whose results tell `_axes` which axis is which."""
+        return [self._original.random_input(*size) for size in [(2, steps), (3, steps), (2, 2 * steps)]]
+
     def _record(self, x: Tensor) -> dict[Key, Tensor]:
         return record(self._original, lambda: self._original.from_fresh(x))
 
@@ -157,7 +164,7 @@ class Proof:
         self, first: dict[Key, Tensor], second: dict[Key, Tensor], holds: Callable[[Tensor, Tensor, Axes], bool]
     ) -> str | None:
         steps = _CUT + 1 if self._original.frames else self._steps
-        runs = [self._record(self._original.random_input(*size)) for size in [(2, steps), (3, steps), (2, 2 * steps)]]
+        runs = [self._record(x) for x in self._resized_inputs(steps)]
         for key, tensor in first.items():
             if all(key in run and run[key].dim() == tensor.dim() for run in (second, *runs)):
                 axes = _axes(runs[0][key], runs[1][key], runs[2][key], steps)
@@ -199,12 +206,18 @@ class Proof:
         if rate.denominator > 1:
             tensors = self._record(x)
             module = self._first_failing(tensors, tensors, lambda _, __, axes: axes.rate.denominator == 1)
-            stride = round(hop / rate) if rate < 1 else hop * rate.denominator
-            return Refusal(f"{module} strides over time, so that {counts}. Pass its stride, which may be hop={stride}")
+            return Refusal(f"{module} strides over time, so that {counts}. Pass hop=, a multiple of the whole stride")
         changed = torch.cat([x[:, :_CUT], original.random_input(2, _CUT + self._steps, seed=1)], 1)
         if module := self._first_to_look_ahead(x, changed):
             return self._looks_ahead(module)
         return Refusal(f"{counts}, but each step must give as many as the next. Pad on the left, and cut the right")
+
+
+def _matches(actual: Tensor, y: Tensor, spread: float, rounding: float = 0.0) -> bool:
+    """The whole must be near `y`, and each value far nearer than another input would bring it."""
+    if not agree(actual, y, 2**-18 + 5 * rounding, 1e-3 * spread):
+        return False
+    return bool((actual - y).nan_to_num(0).norm() <= (_OTHER_KERNELS + rounding) * y.nan_to_num(0, 0, 0).norm())
 
 
 def _slice(tensor: Tensor, axis: int, start: int, count: int) -> Tensor:

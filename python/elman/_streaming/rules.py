@@ -198,23 +198,11 @@ def _pytorch_layer(call: Call, longer: Call, repeats: bool) -> Site | None:
         return None
 
     def run(call: Call, memory: Memory) -> Any:
-        call = _recall_hx(call, memory)
-        y, *states = _on_our_op(call) if torch.compiler.is_exporting() else call.run()
+        y, *states = _recall_hx(call, memory).run()
         _keep_all(memory, states)
         return y, *states
 
     return Site(run, takes_state=True)
-
-
-def _on_our_op(call: Call) -> Any:
-    """torch.export unrolls PyTorch's layers for one length. Ours stay one op."""
-    x, hx, params, _, layers, _, _, bidirectional, batch_first = call.args
-    op = getattr(torch.ops.elman, call.function.__name__)
-    hx = [hx] if isinstance(hx, Tensor) else hx
-    y, *states = op(
-        x.transpose(0, 1) if batch_first else x, params, *hx, num_layers=layers, bidirectional=bidirectional
-    )
-    return y.transpose(0, 1) if batch_first else y, *states
 
 
 def _pytorch_cell(call: Call, longer: Call, repeats: bool) -> Site | None:

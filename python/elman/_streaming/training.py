@@ -4,12 +4,18 @@ import copy
 
 import torch
 
-from elman._streaming.original import Original
-from elman._streaming.proof import first_difference, record
-from elman._streaming.tensors import tensors_in
+from elman._streaming.convert import Conversion
+from elman._streaming.original import Original, Refusal
+from elman._streaming.proof import Runner, first_difference, record
+from elman._streaming.tensors import as_real, peak, tensors_in
 
 
-def why_not_trainable(original: Original) -> str | None:
+def why_not_trainable(conversion: Conversion, trace: Runner) -> str | None:
+    """`trace` shares its parameters with the model."""
+    return _frozen_module(conversion.original) or _causal_by_its_weights(conversion, trace)
+
+
+def _frozen_module(original: Original) -> str | None:
     """A trace holds what each eager module does in evaluation mode. Scripted modules keep both modes."""
     original = copy.copy(original)
     original.model = copy.deepcopy(original.model)  # a batch norm that trains changes its buffers
@@ -25,6 +31,25 @@ def why_not_trainable(original: Original) -> str | None:
     return name and (
         f"{name} works otherwise in training, as dropout and batch norm do, and the file holds it frozen in evaluation "
         "mode. Fine-tune the model in PyTorch, or export it without that"
+    )
+
+
+def _causal_by_its_weights(conversion: Conversion, trace: Runner) -> str | None:
+    """Zeros in the weights may hide a flaw, as in a centred convolution with a mask. A random update shows it."""
+    weights = [(one, one.detach().clone()) for one in conversion.step.parameters() if one.requires_grad]
+    for parameter, before in weights:
+        parameter.add_(torch.randn_like(before), alpha=0.03 * (peak(as_real(before)) or 1))
+    try:
+        if not weights or conversion.proof.agrees_with_new_weights(trace, conversion.step.state_size):
+            return None
+    except (Refusal, RuntimeError) as error:
+        return f"the model fails after a small change to its weights: {error}"
+    finally:
+        for parameter, before in weights:
+            parameter.copy_(before)
+    return (
+        "after a small change to its weights, the file no longer equals the model. Zeros or a mask in the weights may "
+        "be all that keeps it from looking ahead"
     )
 
 

@@ -186,6 +186,12 @@ def _write_streams(model: nn.Module, path: Path, example: Tensor, state: Any, fr
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(0)
         conversion = Conversion(model, example, state, frames, hop)
+        if conversion.proof.is_chaotic:
+            warnings.warn(
+                f"on random input the model magnifies rounding errors, so {path.name} will drift from it over long "
+                "sequences, as the model itself does from one device to another",
+                stacklevel=5,
+            )
         if compiles:
             write = functools.partial(_write_exported, conversion, path, device, dtype)
         else:
@@ -198,7 +204,8 @@ def _write_streams(model: nn.Module, path: Path, example: Tensor, state: Any, fr
             conversion.take_single_steps()
             write()
             warnings.warn(
-                f"{path.name} takes one step at a time, which is slower on long pieces. For any length, {refusal}",
+                f"{path.name} takes one step at a time, which is slower on long pieces. Captured for any length, "
+                + str(refusal).partition(":")[0],
                 stacklevel=5,
             )
 
@@ -206,7 +213,7 @@ def _write_streams(model: nn.Module, path: Path, example: Tensor, state: Any, fr
 def _write_traced(conversion: Conversion, path: Path) -> None:
     description = conversion.describe()
     freeze_shielded(conversion.original)
-    with _without_deprecations(), torch.jit._fuser.optimized_execution(False):  # as the runtime runs it
+    with _without_deprecations(), torch.jit.optimized_execution(False):  # as the runtime runs it
         module = traced(conversion)
         if reason := why_not_trainable(conversion, module):
             description["why_not_trainable"] = reason

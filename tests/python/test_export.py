@@ -28,7 +28,7 @@ from tests.python.helpers import CELLS, ROOT, assert_same, sequence_model, small
 from tests.python.test_accelerate import vowels_between_silences
 from tests.python.test_files import description_of
 
-pytestmark = pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+pytestmark = pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "error:.*(magnifies|one step at a time)")
 
 
 @pytest.fixture
@@ -344,6 +344,29 @@ def test_a_model_that_cannot_stream_is_refused_with_the_modules_name(flaw, path)
     with pytest.raises(ValueError, match=f"^the module 1{name} {cause}"):
         elman.export(model, path, example=torch.randn(2, 8, 3))
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"old")
+
+
+@pytest.mark.parametrize(("flaw", "cause"), [(lambda x: x.roll(-1, 1), AHEAD), (lambda x: x.cumsum(1), PAST)])
+def test_a_large_output_hides_no_flaw_in_a_small_one(flaw, cause, path):
+    with pytest.raises(ValueError, match=cause):
+        elman.export(Apply(lambda _, x: torch.cat([1e6 * x, 1e-3 * flaw(x)], 2)), path, example=torch.ones(1, 5, 3))
+
+
+def test_a_flaw_that_later_layers_fade_is_still_named(path):
+    model = nn.Sequential(ChannelsFirst(nn.Conv1d(3, 3, 3, padding=1)), first(nn.LSTM(3, 32, 8, batch_first=True)))
+    with pytest.raises(ValueError, match=r"0\.0 \(Conv1d\) looks ahead"):
+        elman.export(model, path, example=torch.ones(1, 5, 3))
+
+
+def test_chaos_is_not_taken_for_a_flaw_and_hides_none(path):
+    """With these weights, rounding alone changes every output after some hundred steps."""
+    layer, x = nn.RNN(3, 128, batch_first=True), torch.randn(2, 21, 3)
+    nn.init.normal_(layer.weight_hh_l0, std=3 / 128**0.5)
+    with pytest.warns(UserWarning, match="magnifies rounding"):
+        elman.export(layer, path, example=x)
+    assert_same(in_pieces(path, x, sizes=(1, 1, 5, 2)), layer(x)[0])
+    with pytest.raises(ValueError, match=PAST):
+        elman.export(nn.Sequential(first(layer), Apply(lambda _, x: x + 0.01 * x.cumsum(1))), path, example=x)
 
 
 class WithState(Apply):

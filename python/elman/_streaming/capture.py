@@ -11,9 +11,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from elman._streaming.convert import Conversion, explaining
-from elman._streaming.proof import Runner
 from elman._streaming.step import Step, Streaming
 from elman._streaming.tensors import move, tensors_in
+from elman._streaming.trial import Runner
 
 
 def _inputs(conversion: Conversion, batch: int, steps: int) -> tuple[Tensor, Tensor]:
@@ -38,7 +38,7 @@ def _free_from_the_cpu(graph: Any) -> None:
     Each device becomes that of `x`. Each Python number, which a trace holds as a tensor, becomes a number again.
     Loading would move that tensor to the GPU, and then `x.size(1) - 1` would wait for it, which no CUDA graph can.
     """
-    with torch.jit._fuser.optimized_execution(True):  # or else it inlines only the outermost calls
+    with torch.jit.optimized_execution(True):  # or else it inlines only the outermost calls
         torch._C._jit_pass_inline(graph)
     x = list(graph.inputs())[1]
     for node in graph.findAllNodes("prim::Constant"):
@@ -92,7 +92,7 @@ def exported(conversion: Conversion, device: torch.device, dtype: torch.dtype) -
     shapes = {0: free} if conversion.stepwise else {0: free, 1: free}, {0: free}
     move(conversion.step, device)
     try:
-        with explaining("torch.export refuses the model; a .pt may take it"), warnings.catch_warnings():
+        with explaining("torch.export refuses the model, which a .pt may take"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=r"The tensor attributes .*_flat_weights")  # of nn.LSTM itself
             program = torch.export.export(_Exportable(conversion.step, dtype), inputs, dynamic_shapes=shapes)
         yield program

@@ -10,15 +10,16 @@ from torch.utils._pytree import tree_map_only
 
 from elman._description import FORMAT_VERSION
 from elman._streaming import survey
-from elman._streaming.modules import name_of
 from elman._streaming.original import Original, Refusal
 from elman._streaming.own_state import find_own_state, needs_state
-from elman._streaming.proof import Proof, Runner, check_repeatable
+from elman._streaming.proof import Proof, check_repeatable
 from elman._streaming.step import Step, Streaming
 from elman._streaming.tensors import in_float32, move
+from elman._streaming.trial import Runner
 
 _SHORT_TRIAL = 4, 37  # streams and steps
 _LONG_TRIAL_STEPS = 1100
+_LONG_TRIAL_VALUES = 1 << 21  # of output, which makes it shorter for a large vocabulary
 _SURVEY_STEPS = 4
 
 
@@ -50,6 +51,7 @@ class Conversion:
             original.own_state, self._why_no_state = find_own_state(original, state)
             self.proof = Proof(original)
             original.outputs = self.proof.find_outputs()
+            self._outputs = original(original.random_input(2, 2)).size(2)
             if original.tokens:
                 original.find_vocabulary()
             self.proof.check_original(*_SHORT_TRIAL)
@@ -66,7 +68,8 @@ class Conversion:
     def _loops(self) -> bool:
         """Whether the model loops over time in Python, which a graph would unroll. Also makes the long trial."""
         original = self.original
-        count, long = survey.Watch(original, _SURVEY_STEPS).count, max(_LONG_TRIAL_STEPS // original.hop, 100)
+        long = max(min(_LONG_TRIAL_STEPS // original.hop, _LONG_TRIAL_VALUES // self._outputs), 100)
+        count = survey.Watch(original, _SURVEY_STEPS).count
         loops = any(survey.Watch(original, steps).count != count for steps in (2 * _SURVEY_STEPS, long))
         # Long enough for the widest convolution to see the sequence on both sides, and not only its padding.
         reach = survey.find_sites(original, _SURVEY_STEPS)[1]
@@ -94,13 +97,7 @@ class Conversion:
             if self._carries_all(step):
                 return
             eager = Streaming(step, step.state_size, self.stepwise)
-            module = self.proof.first_to_forget(eager, step.state_size, self.stepwise)
-        raise Refusal(
-            f"{module or name_of('', step.model)} gives other results in pieces than for a whole sequence. It "
-            "depends on earlier steps, or on its place in the sequence, other than through recurrent layers and "
-            "padding on the left, or does so inside a scripted module. Take that state as an argument, and return it."
-            + self._why_no_state
-        )
+            raise Refusal(f"{self.proof.why_pieces_differ(eager, step.state_size, self.stepwise)}{self._why_no_state}")
 
     def check_file(self, run: Runner, rounding: float = 0.0) -> None:
         problem = (
@@ -120,7 +117,7 @@ class Conversion:
             "input": "tokens" if original.tokens else "features",
             "task": "language" if original.tokens else "unspecified",
             **size,
-            "outputs": original(original.random_input(2, 2)).size(2),
+            "outputs": self._outputs,
             "state_size": self.step.state_size,
             "streaming": {"frames": original.frames, "hop": original.hop, "stepwise": self.stepwise},
         }

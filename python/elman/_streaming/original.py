@@ -105,6 +105,7 @@ class Original:
         return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
 
     def __call__(self, x: Tensor) -> Tensor:
+        """The outputs for whole sequences."""
         piece = x[:, :1] if self.frames else x
         return torch.cat([self.joined(tensors, piece) for tensors in self.from_fresh(x)], 1)
 

@@ -65,7 +65,7 @@ def find_own_state(original: Original, state: Any) -> tuple[OwnState | None, str
         # without it, and the proof shows whether all is carried. For frames, nothing could show that.
         if needed or original.frames:
             raise
-        return None, f" Its second argument was not taken for a state, because {refusal}"
+        return None, f". Its second argument was not taken for a state, because {refusal}"
 
 
 def _from_start(original: Original, x: Tensor, *start: Any) -> OwnState:

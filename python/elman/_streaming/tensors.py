@@ -46,8 +46,8 @@ def peak(tensor: Tensor) -> float:
     return tensor.nan_to_num(0, 0, 0).abs().max().item() if tensor.numel() > 0 else 0.0
 
 
-def agree(actual: Tensor, expected: Tensor, relative: float, absolute: float = 0.0) -> bool:
-    """Whether no value is further off than `absolute`, plus `relative` times the largest that is expected."""
+def agree(actual: Tensor, expected: Tensor, relative: float) -> bool:
+    """Whether no value is further off than `relative` times the largest that is expected."""
     actual, expected = as_real(actual.detach()), as_real(expected.detach())
-    limit = absolute + relative * peak(expected)
+    limit = relative * peak(expected)
     return actual.shape == expected.shape and torch.allclose(actual, expected, rtol=0, atol=limit, equal_nan=True)

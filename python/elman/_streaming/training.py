@@ -6,8 +6,9 @@ import torch
 
 from elman._streaming.convert import Conversion
 from elman._streaming.original import Original, Refusal
-from elman._streaming.proof import Runner, first_difference, record
+from elman._streaming.proof import first_difference, record
 from elman._streaming.tensors import as_real, peak, tensors_in
+from elman._streaming.trial import Runner, changed_weights
 
 
 def why_not_trainable(conversion: Conversion, trace: Runner) -> str | None:
@@ -36,17 +37,13 @@ def _frozen_module(original: Original) -> str | None:
 
 def _causal_by_its_weights(conversion: Conversion, trace: Runner) -> str | None:
     """Zeros in the weights may hide a flaw, as in a centred convolution with a mask. A random update shows it."""
-    weights = [(one, one.detach().clone()) for one in conversion.step.parameters() if one.requires_grad]
-    for parameter, before in weights:
-        parameter.add_(torch.randn_like(before), alpha=0.03 * (peak(as_real(before)) or 1))
+    weights = [parameter for parameter in conversion.step.parameters() if parameter.requires_grad]
     try:
-        if not weights or conversion.proof.agrees_with_new_weights(trace, conversion.step.state_size):
-            return None
+        with changed_weights(weights, lambda old: old + 0.03 * (peak(as_real(old)) or 1) * torch.randn_like(old)):
+            if not weights or conversion.proof.agrees_with_new_weights(trace, conversion.step.state_size):
+                return None
     except (Refusal, RuntimeError) as error:
         return f"the model fails after a small change to its weights: {error}"
-    finally:
-        for parameter, before in weights:
-            parameter.copy_(before)
     return (
         "after a small change to its weights, the file no longer equals the model. Zeros or a mask in the weights may "
         "be all that keeps it from looking ahead"

@@ -205,8 +205,12 @@ class SequenceModel(Model):
 
     `task` is "regression" or "classification". The buffers `input_mean`, `input_std`, `target_mean` and `target_std`
     are applied in float32, whatever the weights' type. With `timed`, the last of the features is S5's `dt`, and is not
-    normalised.
+    normalised. With `residual`, the first `outputs` features are the targets' latest values, and are added to the
+    results: the blocks learn the change, which `target_mean` and `target_std` then describe.
     """
+
+    __constants__ = ("residual",)
+    residual = False
 
     _never_half = ("input_mean", "input_std", "target_mean", "target_std")
 
@@ -235,6 +239,7 @@ class SequenceModel(Model):
         mlp: float = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
+        residual: bool = False,
         **cell_options: Any,
     ) -> None:
         if task not in ("regression", "classification"):
@@ -244,12 +249,17 @@ class SequenceModel(Model):
             raise ValueError(f"timed needs the cell {able}, but got {cell!r}")
         check_count("features of a timed model, dt included," if timed else "features", features, 2 if timed else 1)
         check_count("outputs", outputs)
+        if residual and (task != "regression" or features - timed < outputs):
+            raise ValueError("residual needs regression, and a feature for each output")
         super().__init__(cell, dim, depth, expansion, dropout, conv, mlp, device, dtype, cell_options)
         self.features = int(features)
         self.outputs = int(outputs)
         self.task = task
         self.timed = timed
         self._arguments.update(features=features, outputs=outputs, task=task, timed=timed)
+        self.residual = bool(residual)
+        if residual:  # the arguments are part of a model's fingerprint, which must stay as it is for all others
+            self._arguments.update(residual=True)
         self.encoder = nn.Linear(features - 1 if timed else features, dim, device=device, dtype=dtype)
         self.head = nn.Linear(dim, outputs, device=device, dtype=dtype)
         for name in self._never_half:
@@ -260,6 +270,9 @@ class SequenceModel(Model):
     def _initialise_ends(self) -> None:
         for name in self._never_half:
             getattr(self, name).fill_(1.0 if name.endswith("std") else 0.0)
+        if self.residual:  # training starts from the naive forecast
+            nn.init.zeros_(self.head.weight)
+            nn.init.zeros_(self.head.bias)
 
     def forward(
         self, x: Tensor, state: Tensor | None = None, lengths: Tensor | None = None, reset: Tensor | None = None
@@ -278,15 +291,17 @@ class SequenceModel(Model):
         padding = None if lengths is None else padding_mask(lengths, x.size(1), x.device).unsqueeze(2)
         dt = x[:, :, -1] if self.timed else None
         count = self.encoder.in_features
-        x = (x[:, :, :count] - self.input_mean[:count]) / self.input_std[:count]
+        normed = (x[:, :, :count] - self.input_mean[:count]) / self.input_std[:count]
         if padding is not None:
-            x = x.masked_fill(padding, 0.0)
+            normed = normed.masked_fill(padding, 0.0)
         # The second cast undoes autocast's: the fused norm needs the residual stream in its weight's type.
         dtype = self.norm.weight.dtype
-        y, state = self._run_blocks(self.encoder(x.to(dtype)).to(dtype), state, lengths, reset, dt)
+        y, state = self._run_blocks(self.encoder(normed.to(dtype)).to(dtype), state, lengths, reset, dt)
         y = self.head(y).to(self.target_mean.dtype)
         if self.task == "regression":
             y = torch.addcmul(self.target_mean, y, self.target_std)
+        if self.residual:
+            y = y + x[:, :, : self.outputs].to(y.dtype)
         if padding is not None:
             y = y.masked_fill(padding, 0.0)
         return y, state

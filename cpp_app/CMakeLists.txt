@@ -13,6 +13,7 @@ add_library(elman_data OBJECT
   data/dataset.cpp
   data/order.cpp
   data/part.cpp
+  data/prepared.cpp
   data/survey.cpp
   files/archive.cpp
   files/errors.cpp

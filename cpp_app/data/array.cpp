@@ -1,5 +1,8 @@
 #include "data/array.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "files/hash.h"
 
 namespace elman::detail {
@@ -29,6 +32,17 @@ void Array::set_axes(Axes axes) {
   }
 }
 
+void Array::divide_rows(std::span<const int64_t> lengths) {
+  const int64_t rows = std::reduce(lengths.begin(), lengths.end());
+  if (shape().size() != 2 || shape()[0] != rows) {
+    fail(path(), "has shape ", shape_text(shape()), "; for its lengths, expected ", rows, " rows");
+  }
+  set_axes({.steps = true, .width = true});
+  sizes_[0] = std::ssize(lengths);
+  sizes_[1] = std::ranges::max(lengths);
+  std::exclusive_scan(lengths.begin(), lengths.end(), std::back_inserter(first_rows_), int64_t{0});
+}
+
 // In Fortran order the columns lie far apart. One read for each pays where its steps are many, and close together.
 bool Array::reads_by_column() const {
   constexpr int64_t kFewestSteps = 256;
@@ -56,7 +70,8 @@ std::span<const double> Array::read(const Piece& piece) const {
   if (values_.empty()) {
     return {};
   }
-  const int64_t offset = layout_.offset + piece.sequence * sequence_stride + piece.begin * step_stride;
+  const int64_t offset =
+      layout_.offset + piece.sequence * sequence_stride + row_of(piece.sequence, piece.begin) * step_stride;
   if (reads_by_column()) {
     read_columns(offset, piece.size());
     return values_;
@@ -78,7 +93,8 @@ std::span<const double> Array::read(const Piece& piece) const {
 
 std::string Array::place(int64_t sequence, int64_t step, int64_t column) const {
   const std::string row =
-      axes_.steps ? cat(axes_.sequences ? cat("sequence ", sequence, ", ") : "", "row ", step) : cat("row ", sequence);
+      axes_.steps ? cat(axes_.sequences ? cat("sequence ", sequence, ", ") : "", "row ", row_of(sequence, step))
+                  : cat("row ", sequence);
   return axes_.width ? cat(row, ", column ", column) : row;
 }
 

@@ -44,6 +44,8 @@ class Array {
 
   // Names the file's axes, which must be as many as it has. The methods below need this first.
   void set_axes(Axes axes);
+  // In the place of set_axes(), for a file [rows, width] that holds sequences of these lengths end to end.
+  void divide_rows(std::span<const int64_t> lengths);
   [[nodiscard]] const Axes& axes() const { return axes_; }
   [[nodiscard]] int64_t sequences() const { return sizes_[0]; }
   [[nodiscard]] int64_t steps() const { return sizes_[1]; }
@@ -73,6 +75,9 @@ class Array {
  private:
   explicit Array(const fs::path& path) : file_(std::make_unique<MappedFile>(path)) {}
 
+  [[nodiscard]] int64_t row_of(int64_t sequence, int64_t step) const {
+    return first_rows_.empty() ? step : first_rows_[sequence] + step;
+  }
   [[nodiscard]] bool reads_by_column() const;
   void read_columns(int64_t offset, int64_t steps) const;
 
@@ -81,6 +86,7 @@ class Array {
   Axes axes_;
   std::array<int64_t, 3> sizes_ = {};
   std::array<int64_t, 3> strides_ = {};
+  std::vector<int64_t> first_rows_;  // of each sequence, after divide_rows()
   mutable std::vector<double> values_;
   mutable std::vector<char> column_bytes_;
   mutable std::vector<double> column_;

@@ -54,6 +54,7 @@ const Batch* Batcher::next() {
   const bool regression = task() == Task::kRegression;
   batch_.labels.assign(regression ? 0 : cells, kNoTarget);
   batch_.values.assign(regression ? cells * dataset_->targets().width() : 0, std::numeric_limits<float>::quiet_NaN());
+  batch_.naive.assign(dataset_->naive() ? cells * dataset_->targets().width() : 0, 0);
   batch_.input_count = 0;
   batch_.target_count = 0;
   batch_.value_count = 0;
@@ -82,6 +83,9 @@ void Batcher::fill_lane(int64_t lane, const Piece& piece) {
   const std::span<const double> targets = dataset_->targets().read(due);
   const int64_t first_due = first + piece.size() - due.size();
   const int64_t width = dataset_->targets().width();
+  if (const std::optional<Array>& naive = dataset_->naive()) {
+    std::ranges::copy(naive->read(due), batch_.naive.begin() + first_due * width);
+  }
   for (int64_t step = 0; step < due.size(); ++step) {
     const std::span<const double> row = targets.subspan(step * width, width);
     const int64_t present = width - std::ranges::count_if(row, [&](double it) { return dataset_->is_missing(it); });

@@ -19,6 +19,7 @@ struct Batch {
   std::vector<float> features;  // [lanes, steps, F]
   std::vector<int64_t> labels;  // [lanes, steps]: the token or class, or kNoTarget; or, for regression,
   std::vector<float> values;    // [lanes, steps, O], with NaN where there is no target
+  std::vector<float> naive;     // what the baseline predicts for those labels or values; empty if the data has none
   std::vector<uint8_t> fresh;   // [lanes]: 1 where the state starts from zero
   int64_t input_count = 0;      // without padding
   int64_t target_count = 0;     // steps that have a target, or part of one
@@ -37,6 +38,7 @@ class Batcher {
   // The next batch, valid until the next call; null once the order is used up.
   const Batch* next();
 
+  [[nodiscard]] const Dataset& dataset() const { return *dataset_; }
   [[nodiscard]] Task task() const { return dataset_->task(); }
   [[nodiscard]] const Position& position() const { return position_; }
   void seek(Position position) { position_ = std::move(position); }

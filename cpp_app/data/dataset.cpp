@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
 #include <iomanip>
 #include <limits>
 
+#include "files/extension.h"
 #include "files/hash.h"
 
 namespace elman::detail {
@@ -80,12 +80,6 @@ const char* packed_format(std::string_view bytes) {
   return found == kFormats.end() ? nullptr : found->name;
 }
 
-bool has_numpy_extension(const fs::path& path) {
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return extension == ".npy" || extension == ".npz";
-}
-
 void check_integers(const Array& array, const char* what) {
   if (!array.element().is_integer()) {
     fail(array.path(), "holds floats; expected ", what, " as integers");
@@ -101,7 +95,7 @@ Array open_tokens(const DataFiles& files, const ModelInfo& model) {
     }
     return Array::raw(files.data, type == "u16" ? 2 : 4);
   }
-  if (type == "auto" && (looks_like_npy || has_numpy_extension(files.data))) {
+  if (type == "auto" && (looks_like_npy || has_extension(files.data, {".npy", ".npz"}))) {
     return Array::npy(files.data);
   }
   if (!model.byte_level()) {
@@ -134,6 +128,9 @@ Array open_inputs(const DataFiles& files, const ModelInfo& model) {
   if (type != "auto") {
     fail(files.data, "the data type ", type, " is for tokens, and this model takes features as a .npy file");
   }
+  if (names_a_table(files.data) && !MappedFile(files.data).bytes().starts_with(kNpyMagic)) {
+    fail(files.data, "not a .npy file; `elman prepare` makes data of a table, and `elman predict` runs a model on one");
+  }
   Array features = Array::npy(files.data);
   const size_t rank = features.shape().size();
   const bool fits =
@@ -146,18 +143,30 @@ Array open_inputs(const DataFiles& files, const ModelInfo& model) {
   return features;
 }
 
-std::vector<int64_t> read_lengths(const fs::path& path, const Array& inputs) {
+// Without `inputs`, there may be any number of them.
+std::vector<int64_t> read_lengths(const fs::path& path, const Array* inputs) {
   Array array = Array::npy(path);
   check_integers(array, "lengths");
-  if (array.shape() != std::vector{inputs.sequences()}) {
-    fail(path, "has shape ", shape_text(array.shape()), "; expected [", inputs.sequences(),
-         "], one length for each sequence of ", inputs.path().string());
+  if (array.shape().size() != 1 || (inputs != nullptr && array.shape()[0] != inputs->sequences())) {
+    fail(path, "has shape ", shape_text(array.shape()), "; expected ",
+         inputs == nullptr
+             ? "[N]"
+             : cat("[", inputs->sequences(), "], one length for each sequence of ", inputs->path().string()));
   }
   array.set_axes({.steps = true});
   const Piece all = {0, 0, array.steps()};
-  check_indices(array, all, "a length", inputs.steps() + 1);
+  check_indices(array, all, "a length", inputs == nullptr ? kMaxSize : inputs->steps() + 1);
   const std::span<const double> lengths = array.read(all);
   return {lengths.begin(), lengths.end()};
+}
+
+std::optional<PreparedFolder> open_folder(const DataFiles& files, const ModelInfo& model) {
+  if (!is_prepared(files)) {
+    return std::nullopt;
+  }
+  const PreparedFolder folder(files);
+  folder.check_fits(model);
+  return folder;
 }
 
 // Finds which of the allowed shapes the targets have. A last axis of size 1 may be left out.
@@ -184,9 +193,12 @@ void match_target_axes(Array& targets, const Array& inputs, int64_t width) {
 
 }  // namespace
 
-Inputs::Inputs(const DataFiles& files, const ModelInfo& model) : array_(open_inputs(files, model)) {
+Inputs::Inputs(const DataFiles& files, const ModelInfo& model, bool end_to_end) : array_(open_inputs(files, model)) {
   if (!files.lengths.empty()) {
-    lengths_ = read_lengths(files.lengths, array_);
+    lengths_ = read_lengths(files.lengths, end_to_end ? nullptr : &array_);
+  }
+  if (end_to_end) {
+    array_.divide_rows(lengths_);
   }
   ColumnSurvey survey(array_);
   for (int64_t sequence = 0; sequence < sequences(); ++sequence) {
@@ -208,12 +220,18 @@ std::string Inputs::fingerprint(Coverage coverage) const {
   return Hash().add(array_.fingerprint(coverage)).add(bytes_of(std::span(lengths_))).hex();
 }
 
-Dataset::Dataset(const DataFiles& files, const ModelInfo& model, const Log& log)
-    : inputs_(files, model), task_(model.task) {
+Dataset::Dataset(const DataFiles& given, const ModelInfo& model, const Log& log, Split split)
+    : folder_(open_folder(given, model)),
+      inputs_(folder_ ? folder_->files(split) : given, model, folder_.has_value()),
+      task_(model.task) {
+  const DataFiles files = folder_ ? folder_->files(split) : given;
   std::vector<Finding> findings = inputs_.findings();
   if (task_ != Task::kLanguage) {
     open_targets(files, model);
     std::ranges::copy(check_targets(model), std::back_inserter(findings));
+    if (folder_ && split == Split::kValidation) {
+      naive_ = open_like_inputs(folder_->naive_file(), targets().width());
+    }
   } else if (!files.targets.empty()) {
     fail(files.targets, "a language model takes no targets: it predicts the next token");
   } else if (model.outputs < model.vocab_size) {
@@ -231,7 +249,7 @@ Dataset::Dataset(const DataFiles& files, const ModelInfo& model, const Log& log)
   if (missing_values_ > 0 && missing_values_ == target_values_) {
     fail(files.targets, "every target is missing");
   }
-  if (missing_values_ > 0 && log) {
+  if (missing_values_ > 0 && log && !folder_) {  // a folder's validation split begins with rows that have none
     log(LogLevel::kInfo, cat(files.targets.string(), ": ", missing_values_, " of ", target_values_,
                              " targets are missing, and are left out of the loss and the scores"));
   }
@@ -245,7 +263,21 @@ void Dataset::open_targets(const DataFiles& files, const ModelInfo& model) {
   if (task_ == Task::kUnspecified) {
     task_ = targets.element().is_integer() ? Task::kClassification : Task::kRegression;
   }
-  match_target_axes(targets, inputs_.array(), task_ == Task::kRegression ? model.outputs : 1);
+  const int64_t width = task_ == Task::kRegression ? model.outputs : 1;
+  if (folder_) {
+    targets = open_like_inputs(files.targets, width);
+  } else {
+    match_target_axes(targets, inputs_.array(), width);
+  }
+}
+
+Array Dataset::open_like_inputs(const fs::path& path, int64_t width) const {
+  Array array = Array::npy(path);
+  array.divide_rows(inputs_.lengths());
+  if (array.width() != width) {
+    fail(path, "has shape ", shape_text(array.shape()), "; expected ", width, " values a row");
+  }
+  return array;
 }
 
 std::vector<Finding> Dataset::check_targets(const ModelInfo& model) {
@@ -304,8 +336,15 @@ std::string Dataset::fingerprint(Coverage coverage) const {
   return Hash().add(inputs_.fingerprint(coverage)).add(inputs_say_it_all ? "" : targets().fingerprint(coverage)).hex();
 }
 
+std::vector<int64_t> series_lengths(const PreparedFolder& folder, Split split) {
+  return read_lengths(folder.files(split).lengths, nullptr);
+}
+
 int64_t features_in(const DataFiles& files) {
   check_data_type(files.data_type);
+  if (is_prepared(files)) {
+    return std::ssize(PreparedFolder(files).names("features"));
+  }
   const MappedFile file(files.data);
   if (!file.bytes().starts_with(kNpyMagic)) {
     return 0;

@@ -4,6 +4,40 @@
 #include <cmath>
 
 namespace elman::detail {
+namespace {
+
+// Welford's method, which keeps its digits when the mean is far larger than the deviation.
+class Welford {
+ public:
+  explicit Welford(int64_t width) : mean_(width), squares_(width), count_(width) {}
+
+  // Takes in a row, less `origin` if that is not empty.
+  void add(std::span<const double> row, std::span<const double> origin = {}) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      if (const double value = row[column] - (origin.empty() ? 0 : origin[column]); !std::isnan(value)) {
+        const double distance = value - mean_[column];
+        mean_[column] += distance / ++count_[column];
+        squares_[column] += distance * (value - mean_[column]);
+      }
+    }
+  }
+
+  [[nodiscard]] Moments moments() const {
+    Moments result = {{mean_.begin(), mean_.end()}, {}};
+    for (size_t column = 0; column < mean_.size(); ++column) {
+      const auto deviation = static_cast<float>(std::sqrt(squares_[column] / count_[column]));
+      result.deviation.push_back(std::isnormal(deviation) ? deviation : 1.0F);
+    }
+    return result;
+  }
+
+ private:
+  std::vector<double> mean_;
+  std::vector<double> squares_;
+  std::vector<double> count_;
+};
+
+}  // namespace
 
 Part::Part(const Dataset& dataset, int64_t begin, int64_t end) : dataset_(&dataset), begin_(begin), end_(end) {
   for (int64_t i = 0; i < sequences(); ++i) {
@@ -37,36 +71,27 @@ Piece Part::sequence(int64_t index) const {
   return one_sequence() ? Piece{0, begin_, end_} : dataset_->whole(begin_ + index);
 }
 
-// Welford's method, which keeps its digits when the mean is far larger than the deviation.
-Moments Part::moments(const Array& array, const std::function<Piece(const Piece&)>& rows_of) const {
-  std::vector<double> mean(array.width());
-  std::vector<double> squares(array.width());
-  std::vector<double> count(array.width());
+Moments Part::input_moments() const {
+  const Array& inputs = dataset_->inputs().array();
+  Welford sums(inputs.width());
   for (int64_t i = 0; i < sequences(); ++i) {
-    array.for_each_row(rows_of(sequence(i)), [&](int64_t /*step*/, std::span<const double> row) {
-      for (size_t column = 0; column < row.size(); ++column) {
-        if (!std::isnan(row[column])) {
-          const double distance = row[column] - mean[column];
-          mean[column] += distance / ++count[column];
-          squares[column] += distance * (row[column] - mean[column]);
-        }
-      }
+    inputs.for_each_row(sequence(i), [&](int64_t /*step*/, std::span<const double> row) { sums.add(row); });
+  }
+  return sums.moments();
+}
+
+Moments Part::target_moments(bool residual) const {
+  Welford sums(dataset_->targets().width());
+  for (int64_t i = 0; i < sequences(); ++i) {
+    const Piece piece = sequence(i);
+    const Piece due = dataset_->targets_of(piece);
+    dataset_->targets().for_each_row(due, [&](int64_t step, std::span<const double> row) {
+      const int64_t at = piece.end - due.end + step;
+      sums.add(row,
+               residual ? dataset_->inputs().array().read({piece.sequence, at, at + 1}) : std::span<const double>());
     });
   }
-  Moments result = {{mean.begin(), mean.end()}, {}};
-  for (size_t column = 0; column < mean.size(); ++column) {
-    const auto deviation = static_cast<float>(std::sqrt(squares[column] / count[column]));
-    result.deviation.push_back(std::isnormal(deviation) ? deviation : 1.0F);
-  }
-  return result;
-}
-
-Moments Part::input_moments() const {
-  return moments(dataset_->inputs().array(), [](const Piece& piece) { return piece; });
-}
-
-Moments Part::target_moments() const {
-  return moments(dataset_->targets(), [this](const Piece& piece) { return dataset_->targets_of(piece); });
+  return sums.moments();
 }
 
 }  // namespace elman::detail

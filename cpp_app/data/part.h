@@ -1,7 +1,6 @@
 // A part of a dataset, such as the one to train on, and its statistics.
 #pragma once
 
-#include <functional>
 #include <utility>
 #include <vector>
 
@@ -35,12 +34,11 @@ class Part {
   [[nodiscard]] int64_t longest() const { return longest_; }
 
   [[nodiscard]] Moments input_moments() const;
-  [[nodiscard]] Moments target_moments() const;
+  // With `residual`, those of each target less the feature of the same index.
+  [[nodiscard]] Moments target_moments(bool residual = false) const;
 
  private:
   Part(const Dataset& dataset, int64_t begin, int64_t end);
-
-  [[nodiscard]] Moments moments(const Array& array, const std::function<Piece(const Piece&)>& rows_of) const;
 
   const Dataset* dataset_;
   int64_t begin_;

@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "files/errors.h"
+#include "files/extension.h"
 #include "program/log.h"
 #include "program/output.h"
 #include "program/process.h"
@@ -46,7 +47,27 @@ void add_score(Json& result, const std::string& prefix, const Score& score) {
   if (score.rmse) {
     result[prefix + "rmse"] = *score.rmse;
   }
+  if (score.baseline) {
+    result[prefix + (score.rmse ? "baseline_rmse" : "baseline_accuracy")] = *score.baseline;
+  }
+  for (const TargetScore& target : score.by_target) {
+    result[prefix + "by_target"][target.name] = {{"rmse", target.rmse}, {"baseline_rmse", target.baseline}};
+  }
   result[prefix + "targets"] = score.targets;
+}
+
+// How a table becomes the model's features, and what its outputs mean.
+void print_rules(const Json& rules) {
+  print("\nEach group of the table is one stream, and each of its rows, in order of time, one step.\n");
+  print_result({{"group", rules.at("group")}, {"time", rules.at("time")}, {"missing", rules.at("missing")}}, false);
+  for (const std::string kind : {"feature", "output"}) {
+    Json lines;
+    for (const Json& entry : rules.at(kind + 's')) {
+      lines[cat(kind, ' ', lines.size(), "  ", entry.value("name", ""))] = entry.at("meaning");
+    }
+    print("\n");
+    print_result(lines, false);
+  }
 }
 
 // Bytes for a byte-level model; otherwise ids, with spaces or commas between them.
@@ -126,6 +147,13 @@ int eval_command(const Flags& flags) {
 }
 
 int run_command(const Flags& flags) {
+  if (detail::names_a_table(flags.output) || detail::has_extension(flags.output, {".txt", ".json", ".jsonl"})) {
+    throw UsageError(cat("output receives a .npy array, so its name must not end in ",
+                         flags.output.extension().string(), "; `elman predict` writes tables"));
+  }
+  if (std::filesystem::is_directory(flags.data.data)) {
+    fail(flags.data.data, "is a directory; `elman eval` scores a prepared folder, and `elman predict` takes a table");
+  }
   survive_closed_pipe();
   std::vector<int64_t> shape;
   try {
@@ -162,7 +190,14 @@ int info_command(const Flags& flags) {
   if (!info.metadata.empty()) {
     result.update(Json::parse(info.metadata));
   }
-  print_result(result, flags.json);
+  if (flags.json || !result.contains("table")) {
+    print_result(result, flags.json);
+    return 0;
+  }
+  const Json rules = result["table"];
+  result.erase("table");
+  print_result(result, false);
+  print_rules(rules);
   return 0;
 }
 

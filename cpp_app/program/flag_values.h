@@ -11,6 +11,11 @@ namespace elman::program {
 // An empty value is most often a shell variable that was never set.
 inline std::string as_text(std::string& text) { return text.empty() ? "the value is empty" : ""; }
 
+// Results go to standard output, so no file can.
+inline std::string as_output_file(std::string& text) {
+  return text == "-" ? "cannot write to standard output; name a file" : "";
+}
+
 template <class Number>
 std::string parse_decimal(std::string& text, Number& number, const std::string& expected) {
   const char* end = text.data() + text.size();

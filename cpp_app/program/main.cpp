@@ -46,6 +46,8 @@ void add_input_flags(CLI::App& app, const char* name, DataFiles& files) {
 
 void add_data_flags(CLI::App& app, DataFiles& files) {
   add_input_flags(app, "--data", files);
+  app.get_option("--data")->description(
+      "Text, token ids, .npy features [T, F] or [N, T, F], or a folder from `elman prepare`, which sets the defaults");
   app.add_option("--targets", files.targets, "Values or classes for the features, for each step or sequence, as .npy");
 }
 
@@ -77,6 +79,7 @@ void add_train_flags(CLI::App& app, Flags& flags) {
   app.add_option("--val-lengths", train.val.lengths, "The lengths of --val-data");
   app.add_option("--val-every", recipe.val_every, "Steps between validations");
   app.add_option("--val-limit", recipe.val_limit, "Larger validation data is sampled down to about this many steps");
+  app.add_option("--patience", recipe.patience, "End after this many validations with no better loss; 0 for never");
   app.add_option("--checkpoint", train.checkpoint, "The checkpoint file; by default the output with .ckpt added");
   app.add_option("--checkpoint-every", train.checkpoint_every, "Steps between checkpoints");
   app.add_flag("--resume", train.resume, "Continue from the checkpoint, with its settings unless flags say otherwise");
@@ -118,6 +121,10 @@ void check_values_strictly(CLI::App& app) {
     if (!type.empty() && option->get_name() != "--prompt") {  // a switch has no type
       option->transform(CLI::Validator(type == "INT" ? as_integer : type == "FLOAT" ? as_real : as_text, ""));
     }
+    if (const std::string name = option->get_name();
+        name == "--output" || name == "--checkpoint" || name == "--metrics") {
+      option->check(CLI::Validator(as_output_file, ""));
+    }
   }
 }
 
@@ -135,7 +142,8 @@ constexpr std::array kCommands = {
             "lower --batch (and raise --accumulate to make up for it) or --seq-len",
             "  elman train model.pt --data corpus.txt --steps 2000 -o trained.pt\n"
             "  elman train model.pt --data corpus.txt -o trained.pt --resume\n"
-            "  elman train sensor.pt --data x.npy --targets y.npy -o trained.pt\n"},
+            "  elman train sensor.pt --data x.npy --targets y.npy -o trained.pt\n"
+            "  elman train model.pt --data prepared/ -o trained.pt\n"},
     Command{"eval", "Score a model on a file", add_eval_flags, eval_command, "lower --batch or --seq-len",
             "  elman eval trained.pt --data test.txt --json\n"},
     Command{"generate", "Sample from a language model", add_generate_flags, generate_command,
@@ -148,6 +156,15 @@ constexpr std::array kCommands = {
     Command{"info", "Describe a model", [](CLI::App&, Flags&) {}, info_command, "try --device cpu",
             "  elman info trained.pt\n"},
 };
+
+// The `elman` command that pip installs sends these to Python (python/elman/_launcher.py), and the rest here.
+constexpr std::array<std::pair<const char*, const char*>, 5> kInPython = {{
+    {"new", "Write an untrained model"},
+    {"import", "Convert a checkpoint of the ekg/elman research code"},
+    {"prepare", "Turn a table into data to train on"},
+    {"predict", "Write a model's predictions for a table"},
+    {"triton", "Write a model into a repository of Triton Inference Server"},
+}};
 
 int report(int exit_code, std::string message) {
   std::replace(message.begin(), message.end(), '\n', ' ');
@@ -176,8 +193,15 @@ void prepare_process(const Flags& flags) {
 }
 
 int run_program(int argc, char** argv) {
+  for (const auto& [name, summary] : kInPython) {
+    if (argc > 1 && std::string_view(argv[1]) == name) {
+      return report(kWrongUsage,
+                    detail::cat(name, " needs Python, and this is the bare C++ program; run `python -m elman ", name,
+                                "`, or use the elman command that pip installs"));
+    }
+  }
   Flags flags;
-  CLI::App app("Trains and runs recurrent models, with no Python.", "elman");
+  CLI::App app("Trains and runs recurrent models.", "elman");
   app.set_version_flag("--version", "elman " + build_description());
   app.option_defaults()->always_capture_default()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.require_subcommand(0, 1);
@@ -189,6 +213,10 @@ int run_program(int argc, char** argv) {
     check_values_strictly(subcommand);
     subcommand.footer(std::string("Examples:\n") + command.examples);
     examples += command.examples;
+  }
+  for (const auto& [name, summary] : kInPython) {
+    app.add_subcommand(name, summary)
+        ->group("Subcommands in Python (of the installed elman command, or python -m elman)");
   }
   app.footer(examples + "\n`elman SUBCOMMAND --help` lists the flags. `python -m elman new` makes an untrained model.");
 
@@ -207,9 +235,12 @@ int run_program(int argc, char** argv) {
   }
 
   try {
-    if (flags.train.resume) {
-      // The checkpoint's settings become the defaults, and the flags go over them once more.
-      flags.train.recipe = resumed_recipe(flags.train_options());
+    if (command->run == train_command) {
+      // A prepared folder's settings, or the checkpoint's, become the defaults, and the flags go over them once more.
+      flags.train.recipe = fitted_recipe(flags.train_options());
+      if (flags.train.resume) {
+        flags.train.recipe = resumed_recipe(flags.train_options());
+      }
       app.parse(argc, argv);
     }
     prepare_process(flags);

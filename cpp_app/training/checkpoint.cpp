@@ -1,5 +1,6 @@
 #include "training/checkpoint.h"
 
+#include <cmath>
 #include <type_traits>
 #include <utility>
 
@@ -29,11 +30,18 @@ void for_each_member(T& it, Visit visit) {
     visit("seed", it.seed);
     visit("val_every", it.val_every);
     visit("val_limit", it.val_limit);
+    visit("patience", it.patience);
   } else if constexpr (std::is_same_v<Type, Score>) {
     visit("targets", it.targets);
     visit("loss", it.loss);
     visit("accuracy", it.accuracy);
     visit("rmse", it.rmse);
+    visit("baseline", it.baseline);
+    visit("by_target", it.by_target);
+  } else if constexpr (std::is_same_v<Type, TargetScore>) {
+    visit("name", it.name);
+    visit("rmse", it.rmse);
+    visit("baseline", it.baseline);
   } else if constexpr (std::is_same_v<Type, Piece>) {
     visit("sequence", it.sequence);
     visit("begin", it.begin);
@@ -61,15 +69,18 @@ template <class T>
 concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
 
 template <class T>
+concept Vector = std::is_same_v<T, std::vector<typename T::value_type>>;
+
+template <class T>
 json encode(const T& value) {
   json node;
   if constexpr (Scalar<T>) {
     node = value;
   } else if constexpr (Optional<T>) {
     node = value ? encode(*value) : json();
-  } else if constexpr (std::is_same_v<T, std::vector<Piece>>) {
-    for (const Piece& piece : value) {
-      node.push_back(encode(piece));
+  } else if constexpr (Vector<T>) {
+    for (const auto& item : value) {
+      node.push_back(encode(item));
     }
   } else {
     for_each_member(value, [&](const char* key, const auto& member) { node[key] = encode(member); });
@@ -79,19 +90,21 @@ json encode(const T& value) {
 
 template <class T>
 void decode_into(const json& node, T& value) {
-  if constexpr (Scalar<T>) {
+  if constexpr (std::is_floating_point_v<T>) {
+    value = node.is_null() ? NAN : node.get<T>();  // JSON has no NaN, which is the score of a target with no values
+  } else if constexpr (Scalar<T>) {
     node.get_to(value);
   } else if constexpr (Optional<T>) {
     if (!node.is_null()) {
       decode_into(node, value.emplace());
     }
-  } else if constexpr (std::is_same_v<T, std::vector<Piece>>) {
-    for (const json& piece : node) {
-      decode_into(piece, value.emplace_back());
+  } else if constexpr (Vector<T>) {
+    for (const json& item : node) {
+      decode_into(item, value.emplace_back());
     }
   } else {
     for_each_member(value, [&](const char* key, auto& member) {
-      if (!Optional<std::remove_reference_t<decltype(member)>> || node.contains(key)) {
+      if (node.contains(key)) {  // a member that an earlier release did not have keeps its default
         decode_into(node.at(key), member);
       }
     });

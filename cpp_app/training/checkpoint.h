@@ -25,7 +25,10 @@ struct RunState {
   int64_t best_step = 0;
   std::optional<Score> best;
 
-  [[nodiscard]] bool finished() const { return validated_step >= recipe.steps; }
+  [[nodiscard]] bool out_of_patience() const {
+    return recipe.patience > 0 && (validated_step - best_step) / recipe.val_every >= recipe.patience;
+  }
+  [[nodiscard]] bool finished() const { return validated_step >= recipe.steps || out_of_patience(); }
 };
 
 void write_checkpoint(const fs::path& path, const RunState& state, std::vector<std::string_view> tensors);

@@ -3,11 +3,22 @@
 #include "files/hash.h"
 
 namespace elman::detail {
+namespace {
+
+// Null if the last tenth of the training data is to serve.
+std::unique_ptr<Dataset> open_validation(const TrainOptions& options, const ModelInfo& model) {
+  if (options.val.data.empty() && !is_prepared(options.data)) {
+    return nullptr;
+  }
+  return std::make_unique<Dataset>(options.val.data.empty() ? options.data : options.val, model, options.log);
+}
+
+}  // namespace
 
 Corpus::Corpus(const TrainOptions& options, const ModelInfo& model)
     : recipe_(options.recipe),
-      data_(options.data, model, options.log),
-      val_data_(options.val.data.empty() ? nullptr : std::make_unique<Dataset>(options.val, model, options.log)),
+      data_(options.data, model, options.log, Split::kTraining),
+      val_data_(open_validation(options, model)),
       parts_(val_data_ ? std::pair(Part(data_), Part(*val_data_)) : Part(data_).split()),
       sample_(sampled(validation(), lanes(), recipe_.val_limit)) {
   check_sizes();

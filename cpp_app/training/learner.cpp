@@ -47,6 +47,9 @@ class ScriptLearner final : public Learner {
         batch_(recipe.batch),
         optimiser_(network_.floats(), recipe.weight_decay, recipe.clip, arithmetic_ == at::kHalf),
         carried_(at::zeros({recipe.batch * recipe.accumulate, info_.state_size}, network_.floats())) {
+    if (!info_.why_not_trainable.empty()) {
+      fail(model, "cannot be trained: ", info_.why_not_trainable);
+    }
     const at::NoGradGuard no_grad;
     bool trainable = false;
     for (const NamedTensor& named : network_.tensors()) {
@@ -80,6 +83,16 @@ class ScriptLearner final : public Learner {
     const at::NoGradGuard no_grad;
     network_.statistic(kind + "_mean").copy_(network_.upload(moments.mean, {std::ssize(moments.mean)}));
     network_.statistic(kind + "_std").copy_(network_.upload(moments.deviation, {std::ssize(moments.deviation)}));
+  }
+
+  bool set_table(const nlohmann::ordered_json& rules) override {
+    if (info_.metadata.empty()) {
+      return false;
+    }
+    auto description = nlohmann::ordered_json::parse(info_.metadata);
+    description["table"] = rules;
+    best_.extra_files()[kDescriptionName] = description.dump();
+    return true;
   }
 
   void check_memory(int64_t steps) const override {

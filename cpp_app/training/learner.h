@@ -37,6 +37,9 @@ class Learner {
   // `kind` is "input" or "target".
   virtual void set_statistics(const std::string& kind, const Moments& moments) = 0;
 
+  // Puts a prepared folder's rules into the description of the best model. False if the model has no description.
+  virtual bool set_table(const nlohmann::ordered_json& rules) = 0;
+
   // Throws at once if not even the outputs of one pass of this many steps fit in memory. A real step would first fill
   // the machine, which can take minutes.
   virtual void check_memory(int64_t steps) const = 0;

@@ -1,8 +1,10 @@
 #include "training/recipe.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 #include "files/errors.h"
 
@@ -23,6 +25,22 @@ Recipe checked(Recipe recipe) {
   check_range("seed", recipe.seed, 0, std::numeric_limits<int64_t>::max());
   check_range("val_every", recipe.val_every, 1, kMaxCount);
   check_range("val_limit", recipe.val_limit, 1, kMaxCount);
+  check_range("patience", recipe.patience, 0, kMaxCount);
+  return recipe;
+}
+
+Recipe fitted_to(std::span<const int64_t> lengths, Recipe recipe) {
+  const int64_t rows = std::reduce(lengths.begin(), lengths.end());
+  // A batch holds about an eighth of a small table, and an epoch has two validations.
+  const int64_t batch_rows = std::clamp<int64_t>(rows / 8, 64, 4096);
+  recipe.seq_len = std::min<int64_t>(rows < 2048 ? 16 : rows < 32768 ? 32 : 128, std::ranges::max(lengths));
+  const int64_t lane_rows = std::min(recipe.seq_len, rows / std::ssize(lengths));
+  recipe.batch = std::clamp<int64_t>(batch_rows / lane_rows, 1, 256);
+  const int64_t epoch = rows / (recipe.batch * lane_rows) + 1;
+  recipe.val_every = std::clamp<int64_t>(epoch / 2, 5, 250);
+  recipe.steps = std::clamp<int64_t>(100 * epoch, 1000, 5000);
+  recipe.warmup = 20;
+  recipe.patience = 30;
   return recipe;
 }
 

@@ -81,11 +81,25 @@ void Reporter::validated(int64_t step, const Score& score, bool best) {
   const char* metric = score.rmse ? "rmse" : "accuracy";
   const double value = score.rmse.value_or(score.accuracy.value_or(0));
   log(LogLevel::kInfo, "step ", step, "  validation loss ", std::setprecision(5), score.loss, "  ", metric, ' ', value,
-      best ? "  (best so far)" : "");
+      score.baseline ? cat(std::setprecision(5), "  baseline ", *score.baseline) : "", best ? "  (best so far)" : "");
   if (metrics_.is_open()) {
     metrics_ << Json{{"step", step}, {"val_loss", score.loss}, {cat("val_", metric), value}} << '\n';
   }
   flush();
+}
+
+void Reporter::finished(const RunState& state) const {
+  if (state.out_of_patience()) {
+    log(LogLevel::kInfo, "ended at step ", state.step, ": ", state.recipe.patience,
+        " validations in a row were no better than that of step ", state.best_step);
+  }
+  if (state.best_step == 0) {
+    log(LogLevel::kWarning, options_.output.string(), " keeps its weights: no later step validated better");
+  }
+  const Score& best = state.best.value();
+  if (best.baseline && (best.rmse ? *best.rmse >= *best.baseline : best.accuracy <= best.baseline)) {
+    log(LogLevel::kWarning, "the model is no better than the naive baseline on the validation part");
+  }
 }
 
 void Reporter::flush() {

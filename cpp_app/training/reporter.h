@@ -7,6 +7,7 @@
 
 #include "elman/training.h"
 #include "files/errors.h"
+#include "training/checkpoint.h"
 #include "training/learner.h"
 
 namespace elman::detail {
@@ -32,6 +33,7 @@ class Reporter {
   void step_done(int64_t step, const StepResult& result, double learning_rate);
   void progress(int64_t step);
   void validated(int64_t step, const Score& score, bool best);
+  void finished(const RunState& state) const;
   void flush();
 
  private:

@@ -1,6 +1,5 @@
 #include "training/scoring.h"
 
-#include <ATen/autocast_mode.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/zeros.h>
@@ -8,41 +7,52 @@
 #include <cmath>
 
 #include "data/chunking.h"
+#include "model/autocast.h"
 #include "model/description.h"
 
 namespace elman {
 namespace detail {
 namespace {
 
-class Autocast {
- public:
-  Autocast(at::DeviceType device, at::ScalarType type)
-      : device_(device),
-        was_enabled_(at::autocast::is_autocast_enabled(device)),
-        old_type_(at::autocast::get_autocast_dtype(device)) {
-    if (type != at::kFloat) {
-      at::autocast::set_autocast_dtype(device, type);
-    }
-    at::autocast::set_autocast_enabled(device, type != at::kFloat);
-  }
-  Autocast(const Autocast&) = delete;
-  Autocast& operator=(const Autocast&) = delete;
-  ~Autocast() {
-    at::autocast::set_autocast_enabled(device_, was_enabled_);
-    at::autocast::set_autocast_dtype(device_, old_type_);
-    at::autocast::clear_cache();  // or the next step would compute with this step's weights
-  }
-
- private:
-  at::DeviceType device_;
-  bool was_enabled_;
-  at::ScalarType old_type_;
-};
-
 // Zero where there is no target.
 at::Tensor regression_errors(const at::Tensor& y, const DeviceBatch& batch) {
   return y.to(at::kFloat).sub(batch.values).masked_fill(batch.values.isnan(), 0);
 }
+
+// Sums, for each column of targets, the squared errors of some predictions, or else counts the correct ones. The sums
+// stay on the device, so that the host never waits for it.
+class Tally {
+ public:
+  Tally(const Network& network, const Dataset& dataset)
+      : regression_(dataset.task() == Task::kRegression),
+        sums_(at::zeros({dataset.targets().width()}, network.floats().dtype(at::kDouble))),
+        counts_(sums_.clone()) {}
+
+  // `predicted` holds values or classes.
+  void add(const at::Tensor& predicted, const DeviceBatch& batch) const {
+    if (regression_) {
+      sums_.add_(regression_errors(predicted, batch).to(at::kDouble).square().flatten(0, 1).sum(0));
+      counts_.add_(batch.values.isnan().logical_not().flatten(0, 1).sum(0));
+    } else {
+      sums_.add_(predicted.view_as(batch.labels).eq(batch.labels).sum());
+      counts_.add_(batch.labels.ne(kNoTarget).sum());
+    }
+  }
+
+  // The rmse or the accuracy.
+  [[nodiscard]] double overall() const { return of(sums_.sum(), counts_.sum()); }
+  [[nodiscard]] double of_column(int64_t column) const { return of(sums_[column], counts_[column]); }
+
+ private:
+  [[nodiscard]] double of(const at::Tensor& sum, const at::Tensor& count) const {
+    const auto mean = sum.div(count).item<double>();
+    return regression_ ? std::sqrt(mean) : mean;
+  }
+
+  bool regression_;
+  at::Tensor sums_;
+  at::Tensor counts_;
+};
 
 }  // namespace
 
@@ -66,7 +76,7 @@ DeviceBatch DeviceBatch::lanes(int64_t first, int64_t count) const {
 
 Network::Result forward_batch(const Network& network, const DeviceBatch& batch, const at::Tensor& state,
                               at::ScalarType arithmetic) {
-  const Autocast autocast(network.device().type(), arithmetic);
+  const AutocastScope autocast(network.device().type(), arithmetic);
   return network.forward(batch.x, state.masked_fill(batch.fresh, 0), {});
 }
 
@@ -84,9 +94,10 @@ std::optional<Score> score(const Network& network, Batcher& batches, at::ScalarT
   const at::NoGradGuard no_grad;
   const bool regression = batches.task() == Task::kRegression;
   at::Tensor state = at::zeros({std::ssize(batches.position().lanes), network.info().state_size}, network.floats());
-  // The sums stay on the device, so that the host never waits for it.
+  const Dataset& dataset = batches.dataset();
   const at::Tensor loss = at::zeros({}, network.floats().dtype(at::kDouble));
-  const at::Tensor metric = loss.clone();  // squared errors, or correct guesses
+  const Tally model(network, dataset);
+  const Tally baseline(network, dataset);
   Score result;
   double count = 0;
   while (const Batch* next = batches.next()) {
@@ -97,14 +108,22 @@ std::optional<Score> score(const Network& network, Batcher& batches, at::ScalarT
     const Network::Result out = forward_batch(network, batch, state, arithmetic);
     state = out.state;
     loss.add_(summed_loss(out.y, batch, target_std));
-    metric.add_(regression ? regression_errors(out.y, batch).to(at::kDouble).square().sum()
-                           : out.y.argmax(2).eq(batch.labels).sum());
+    model.add(regression ? out.y : out.y.argmax(2), batch);
+    if (dataset.naive()) {
+      baseline.add(network.upload(next->naive, {next->lanes, next->steps, dataset.targets().width()}), batch);
+    }
     result.targets += next->target_count;
     count += static_cast<double>(next->value_count);
   }
   result.loss = loss.item<double>() / count;
-  const double mean = metric.item<double>() / count;
-  (regression ? result.rmse : result.accuracy) = regression ? std::sqrt(mean) : mean;
+  (regression ? result.rmse : result.accuracy) = model.overall();
+  if (const auto& folder = dataset.folder(); folder && dataset.naive()) {
+    result.baseline = baseline.overall();
+    const std::vector<std::string> names = folder->names("outputs");
+    for (int64_t i = 0; regression && names.size() > 1 && i < std::ssize(names); ++i) {
+      result.by_target.push_back({names[i], model.of_column(i), baseline.of_column(i)});
+    }
+  }
   return result;
 }
 

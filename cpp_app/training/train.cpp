@@ -44,6 +44,12 @@ std::unique_ptr<Learner> load_learner(const TrainOptions& options) {
   return learner;
 }
 
+// Whether the model adds its first features to its outputs, as a SequenceModel with `residual` does.
+bool is_residual(const ModelInfo& info) {
+  using nlohmann::json;
+  return !info.metadata.empty() && json::parse(info.metadata).value(json::json_pointer("/arguments/residual"), false);
+}
+
 class Run {
  public:
   explicit Run(const TrainOptions& options)
@@ -57,6 +63,10 @@ class Run {
     const bool resumes = options.resume && fs::exists(options.checkpoint);
     if (!resumes) {
       fit_statistics();
+    }
+    if (const auto& folder = corpus_.training().dataset().folder(); folder && !learner_->set_table(folder->rules())) {
+      reporter_.log(LogLevel::kWarning, options.model.string(), " has no description to keep the table's rules in, so ",
+                    "`elman predict` will not take it; write it with elman.export(..., example=...)");
     }
     // No file is touched before the first poll, so until then a caller may let a signal end the process.
     static_cast<void>(stopping());
@@ -86,8 +96,8 @@ class Run {
                                : "; training may have diverged, so lower the learning rate");
     }
     save_checkpoint();
-    if (state_.finished() && state_.best_step == 0) {
-      reporter_.log(LogLevel::kWarning, options_.output.string(), " keeps its weights: no later step validated better");
+    if (state_.finished()) {
+      reporter_.finished(state_);
     }
     return {state_.step,      state_.skipped, !state_.finished(),
             state_.best_step, state_.best,    reporter_.tokens_per_second()};
@@ -105,7 +115,7 @@ class Run {
       return;
     }
     validate_if_due();  // a run may have been stopped during a validation
-    while (state_.step < recipe_.steps && !stopping()) {
+    while (state_.step < recipe_.steps && !state_.out_of_patience() && !stopping()) {
       take_steps();
       validate_if_due();
       // While steps are being skipped the weights may have diverged, and the last checkpoint is the better one.
@@ -131,7 +141,7 @@ class Run {
     if (learner_->lacks_statistics()) {
       learner_->set_statistics("input", corpus_.training().input_moments());
       if (corpus_.training().dataset().task() == Task::kRegression) {
-        learner_->set_statistics("target", corpus_.training().target_moments());
+        learner_->set_statistics("target", corpus_.training().target_moments(is_residual(learner_->info())));
       }
       reporter_.log(LogLevel::kInfo, "fitted the model's means and deviations to the training part");
     }
@@ -303,6 +313,15 @@ class Run {
 
 TrainResult train(const TrainOptions& options) {
   return detail::blaming(options.model, [&] { return detail::Run(detail::checked_options(options)).finish(); });
+}
+
+Recipe fitted_recipe(const TrainOptions& options) {
+  return detail::blaming(options.data.data, [&] {
+    using namespace detail;
+    return is_prepared(options.data)
+               ? fitted_to(series_lengths(PreparedFolder(options.data), Split::kTraining), options.recipe)
+               : options.recipe;
+  });
 }
 
 Recipe resumed_recipe(const TrainOptions& options) {

@@ -12,6 +12,8 @@
 
 namespace elman {
 
+// `data` may also be a folder that `elman prepare` wrote, with no other file named. It is trained on, and scored by its
+// validation part.
 struct DataFiles {
   std::filesystem::path data = {};  // text, raw token ids, or .npy tokens ([T], [N, T]) or features ([T, F], [N, T, F])
   std::filesystem::path targets = {};  // .npy, for each step or each sequence; features only
@@ -26,11 +28,21 @@ struct Chunking {
   int64_t seq_len = 512;  // steps
 };
 
+struct TargetScore {
+  std::string name;
+  double rmse = 0;
+  double baseline = 0;
+};
+
 struct Score {
   int64_t targets = 0;             // without the missing ones
   double loss = 0;                 // nats a target, or the mean squared error
   std::optional<double> accuracy;  // language and classification
   std::optional<double> rmse;      // regression, in the targets' own units
+  // For a prepared folder: the accuracy or rmse of the naive forecast on the same targets; and, if it has several
+  // columns of targets, each one's score.
+  std::optional<double> baseline = {};
+  std::vector<TargetScore> by_target = {};
 };
 
 enum class LogLevel { kDebug, kInfo, kWarning };

@@ -25,6 +25,7 @@ struct Recipe {
   int64_t seed = 0;
   int64_t val_every = 250;
   int64_t val_limit = 1 << 20;  // a validation samples about this many steps, if there are more
+  int64_t patience = 0;         // the run ends after this many validations in a row without a better loss; 0 for never
 };
 
 struct TrainOptions {
@@ -58,6 +59,9 @@ struct TrainResult {
 
 // Training seeds libtorch's default generator at every step, so run one at a time in a process.
 ELMAN_RUNTIME_API TrainResult train(const TrainOptions& options);
+
+// For a prepared folder, a recipe that fits its amount of data. For any other data, the options' own.
+ELMAN_RUNTIME_API Recipe fitted_recipe(const TrainOptions& options);
 
 // The recipe in the checkpoint that `options` name, or their own while there is no checkpoint.
 ELMAN_RUNTIME_API Recipe resumed_recipe(const TrainOptions& options);

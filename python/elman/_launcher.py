@@ -1,5 +1,6 @@
 #!python
-"""The `elman` command of a wheel: it replaces itself with the C++ program inside the package.
+"""The `elman` command of a wheel: it runs a subcommand of `python -m elman`, or else replaces itself with the C++
+program inside the package.
 
 This is a script, not an entry point, because importing the package would load PyTorch, which takes seconds.
 """
@@ -10,6 +11,8 @@ import signal
 import sys
 from importlib import metadata, util
 from pathlib import Path
+
+IN_PYTHON = ("new", "import", "prepare", "predict", "triton")
 
 
 def package_folder(name: str) -> Path:
@@ -25,6 +28,10 @@ def main() -> None:
         runpy.run_path(str(elman / "_build.py"))["check_build"](metadata.version("torch"))
     except ImportError as error:
         sys.exit(f"elman: {error}")
+    if sys.argv[1:] and sys.argv[1] in IN_PYTHON:
+        from elman.__main__ import run_as_program
+
+        run_as_program("elman")
     # The program's own search path only covers a PyTorch in the same site-packages.
     folders = [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))

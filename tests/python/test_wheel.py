@@ -41,7 +41,7 @@ class Environment:
         return run(self.folder / "bin" / program, *arguments, env=self.variables, cwd=self.folder, **options)
 
     def run_main_job(self):
-        self.run("python", "-m", "elman", "new", "--dim", 32, "--depth", 1, "-o", "model.pt")
+        self.run("elman", "new", "--dim", 32, "--depth", 1, "-o", "model.pt")
         (self.folder / "text").write_text("the quick brown fox jumps over the lazy dog. " * 500)
         self.run("elman", "train", "model.pt", "--data", "text", "--steps", 400, "-o", "trained.pt")
         return self.run("elman", "generate", "trained.pt", "--prompt", "the quick", "--tokens", 40, "--top-k", 1).stdout

@@ -1,6 +1,7 @@
 """`python -m elman new` and `import`."""
 
 import argparse
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import torch
 
 import elman
 from elman.__main__ import main
-from tests.python.helpers import RESEARCH_CELLS, research_model, run_python
+from tests.python.helpers import RESEARCH_CELLS, ROOT, research_model, run_python
 
 
 @pytest.fixture
@@ -31,6 +32,12 @@ def convert(tmp_path, output):
 def test_runs_as_a_module(output):
     result = run_python("-m", "elman", "new", "--dim", 8, "-o", output)
     assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
+    assert elman.load(output).state_size == 16
+
+
+def test_the_installed_command_runs_it_too(output, tmp_path):
+    command = shutil.copy(ROOT / "python" / "elman" / "_launcher.py", tmp_path / "elman")
+    run_python(command, "new", "--dim", 8, "-o", output)
     assert elman.load(output).state_size == 16
 
 

@@ -64,6 +64,8 @@ SPELLINGS = {
         ]
     },
     "dates of two kinds": csv().replace("2024-01-15", "15 Jan 2024").replace("2024-01-16", "2024-01-16 00:00"),
+    "days of a spreadsheet": csv(TABLE.assign(date=(TABLE.date - pd.Timestamp("1899-12-30")).dt.days)),
+    "full-width letters": csv().replace("sun", "\uff53un", 1),
     "Unix times": csv(TABLE.assign(date=TABLE.date.astype("M8[s]").astype("int64"))),
 }
 
@@ -151,6 +153,7 @@ def test_ambiguous_numbers_need_their_decimal_mark(run):
     assert run.prepare(text, f"{flags} --decimal .").feature("temp")[:2] == np.float32([1.1, 2.101]).tolist()
     assert run.prepare(text.replace(";1\n", ";1,5\n"), flags).feature("temp")[0] == 1100  # another column settles it
     assert run.prepare(text.replace(";", ","), flags).feature("temp")[0] == np.float32(1.1)
+    assert "--decimal" in run.refuses(text.replace(";", ",").replace(",1\n", ',"1,5"\n'), flags)
 
 
 def with_cell(column, text):
@@ -166,6 +169,7 @@ def with_cell(column, text):
         (with_cell("temp", "warm"), "row 12, column 'temp': 'warm' is not a number"),
         (with_cell("pressure", "10O4"), "row 12, column 'pressure': '10O4' is not a number"),
         (with_cell("pressure", "1004,5"), "row 12, column 'pressure': '1004,5' is not a number"),
+        (csv(spelled("{:.0f} hPa".format)), "row 2, column 'pressure' (as in 59 more rows): '1022 hPa' is not a"),
         (with_cell("pressure", "inf"), "row 12, column 'pressure': 'inf' is not a number"),
         (with_cell("pressure", "1e39"), "row 12, column 'pressure': '1e39' is too large"),
         (with_cell("date", "2023-12-32"), "row 12, column 'date': '2023-12-32' is not a time"),

@@ -75,7 +75,8 @@ def _decimal_mark(readings: _Readings) -> str:
     doubtful = has_mark["."] | has_mark[","]
     if not doubtful.any():
         return "."
-    if len(marks := _marks_in(table)) == 1:
+    marks = _marks_in(table)
+    if marks == {"."} or (marks == {","} and table.separator != ","):  # there, "1,2" is as likely a list
         return next(iter(marks))
     if marks or has_mark[","].any() or table.separator == ";":  # which is how decimal commas are saved
         problem = "may hold a decimal mark or a mark between thousands; say which with --decimal . or --decimal ,"
@@ -93,7 +94,14 @@ def _mostly_numbers(readings: _Readings) -> bool:
 def numbers_in(column: Column, advice: str = "") -> np.ndarray | None:
     """Each row's value, with NaN where it is missing; or None if the column is not mostly numbers."""
     readings = _Readings(column)
-    return _checked(readings, advice) if _mostly_numbers(readings) else None
+    return _checked(readings, advice) if _mostly_numbers(readings) or _has_a_unit(column) else None
+
+
+def _has_a_unit(column: Column) -> bool:
+    """Cells such as "12.5 mm" are refused, where they would otherwise pass for as many categories."""
+    text = column.text.head(1000)
+    units = text.str.extract(r"^[+-]?\d[\d.,]*\s*(?P<unit>[^\d.,]{1,8})$")["unit"].value_counts()
+    return len(units) > 0 and bool(units.max() > max(len(text) / 2, 10))
 
 
 def read_numbers(column: Column) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A table in memory, with each cell as it was typed and each row's number in its file."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,8 +22,8 @@ MISSING = frozenset(
 
 
 def folded(text: str) -> str:
-    """What two names or words share if they differ only in letter case and spacing."""
-    return " ".join(text.casefold().split())
+    """What two names or words share if they differ only in letter case, spacing, or how an accent is encoded."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
@@ -94,11 +95,14 @@ class Table:
         self.row_numbers = filled + first_row
         if len(filled) == 0:
             self.fail("there are no rows under the header")
-        self.columns: list[Column] = []
-        for name, label in zip(names, list(frame.columns), strict=True):
-            rows = frame.pop(label)  # frees the text of each column once it is indexed
-            if name:
-                self.columns.append(Column(self, name, rows if len(filled) == len(rows) else rows.iloc[filled]))
+        self.columns = [
+            Column(self, name, rows if len(filled) == len(rows) else rows.iloc[filled])
+            for name, (_, rows) in zip(names, frame.items(), strict=True)
+            if name
+        ]
+        self._by_name: dict[str, list[Column]] = {}
+        for column in self.columns:
+            self._by_name.setdefault(folded(column.name), []).append(column)
         self.decimal_marks: set[str] | None = None  # those that some number in the table can only mean as such
 
     def __len__(self) -> int:
@@ -108,15 +112,15 @@ class Table:
         raise ValueError(f"{self.path}: {cause}")
 
     def matches(self, name: str) -> list[Column]:
-        exact = [column for column in self.columns if column.name == name]
-        return exact or [column for column in self.columns if folded(column.name) == folded(name)]
+        alike = self._by_name.get(folded(name), [])
+        return [column for column in alike if column.name == name] or alike
 
     def column(self, name: str) -> Column:
         found = self.matches(name)
         if len(found) > 1:
             self.fail(f"{len(found)} columns are named {shown(name)}; rename all but one")
         if not found:
-            names = {folded(column.name): column.name for column in self.columns}
+            names = {key: columns[0].name for key, columns in self._by_name.items()}
             close = difflib.get_close_matches(folded(name), names, n=1)
             hint = f" Did you mean {shown(names[close[0]])}?" if close else ""
             self.fail(f"there is no column {shown(name)}. The header has {listed(names.values())}.{hint}")
@@ -146,6 +150,8 @@ def _is_arrow_number(cells: pd.Series) -> bool:
 def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     rows = np.arange(len(frame))
     for _, cells in frame.items():
+        if len(rows) == 0:
+            break
         cells = cells if len(rows) == len(cells) else cells.iloc[rows]
         blank = as_text(cells).str.strip() == "" if cells.dtype in (TEXT, object) else cells.isna()
         rows = rows[blank.to_numpy(bool)]

@@ -13,6 +13,7 @@ from elman._tables.table import TEXT, Column, shown
 
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
+_SPREADSHEET_1970 = 25_569  # the number that a spreadsheet gives 1970-01-01
 
 _PARTS = (
     r"^(?P<date>.*?)(?:(?:t|_|,? +|,? at )"
@@ -84,7 +85,7 @@ def read_times(columns: Sequence[Column]) -> Times:
         column.reject(np.isnan(instants), f"does not fit --time-format {time_format}")
         return Times(instants, instants)[column.codes]
     if len(columns) == 1 and not _are_compact_dates(column.text) and (numbers := _plain_numbers(column)) is not None:
-        return _of_numbers(numbers)
+        return _of_numbers(numbers, column.name)
     return _of_text(column)[column.codes]
 
 
@@ -108,8 +109,11 @@ def _are_compact_dates(text: pd.Series) -> bool:
     return bool(text.str.fullmatch(r"(?:1[89]|2[01])\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])?").all())
 
 
-def _of_numbers(numbers: np.ndarray) -> Times:
-    """Numbers that are Unix times of the years 2001 to 2096 are dates, in seconds or in thousandths of them."""
+def _of_numbers(numbers: np.ndarray, name: str) -> Times:
+    """Some numbers are dates: Unix times from 2001 to 2096, and a spreadsheet's days from 1954 to 2091."""
+    if "date" in name.lower() and numbers.min() >= 20_000 and numbers.max() < 70_000:
+        seconds = np.round((numbers - _SPREADSHEET_1970) * DAY, 2)
+        return Times(seconds, seconds)
     for unit in (1, 1e3, 1e6, 1e9):
         if numbers.min() >= 1e9 * unit and numbers.max() < 4e9 * unit:
             seconds = numbers / unit

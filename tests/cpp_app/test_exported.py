@@ -130,7 +130,7 @@ def test_a_file_that_would_not_train_as_its_model_says_why(program, make, cause)
     elman.export(model, "m.pt", example=x)
     y = model(x)
     assert relative_error(run(program, "m.pt", x, seq_len=2), (y[0] if isinstance(y, tuple) else y).detach()) < 1e-5
-    assert cause in program("info", "m.pt")["why_not_trainable"]
+    assert cause in program.fails("train", "m.pt", data="x.npy", targets="y.npy", output="out.pt", steps=1)
 
 
 def compiled_case(name):

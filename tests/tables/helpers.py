@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from elman.__main__ import main
 
@@ -46,6 +47,16 @@ class Commands:
     def predict(self, table, flags="", model="model.pt"):
         self.log = self(f"predict {model} {saved(table)} {flags} --device cpu -o forecast.csv").err
         return pd.read_csv("forecast.csv")
+
+
+def workbook_writer(name):
+    pytest.importorskip("openpyxl")
+    return pd.ExcelWriter(name, engine="openpyxl")
+
+
+def save_workbook(table, name):
+    with workbook_writer(name) as book:
+        table.to_excel(book, index=False)
 
 
 def saved(table):

@@ -11,7 +11,7 @@ import torch
 
 import elman
 from elman._tables import plot, predict
-from tests.tables.helpers import FORECAST, stations, weather
+from tests.tables.helpers import FORECAST, save_workbook, stations, weather
 
 GROUPED = f"{FORECAST} --group station"
 
@@ -67,14 +67,14 @@ def test_every_kind_of_output_holds_the_same(run, make_model):
     make_model(weather())
     expected = run.predict(weather())
     weather().to_parquet("in.parquet")
-    weather().to_excel("in.xlsx", index=False)
-    assert run("predict model.pt in.xlsx -o -").out == Path("forecast.csv").read_text()
     run("predict model.pt in.parquet -o out.tsv")
     assert pd.read_csv("out.tsv", sep="\t").equals(expected)
     run("predict model.pt in.parquet -o out.parquet")
     written = pd.read_parquet("out.parquet")
     assert written.date.tolist() == weather().date.tolist()
     assert written.temp_predicted.tolist() == expected.temp_predicted.astype("float32").tolist()
+    save_workbook(weather(), "in.xlsx")
+    assert run("predict model.pt in.xlsx -o -").out == Path("forecast.csv").read_text()
 
 
 def test_values_far_from_zero_keep_their_digits(run):

@@ -1,6 +1,7 @@
 """A file as people save it gives the arrays of a clean one, or a message that names the cause."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 from elman._tables import reading
-from tests.tables.helpers import FORECAST, weather
+from tests.tables.helpers import FORECAST, save_workbook, weather, workbook_writer
 
 TABLE = weather()
 
@@ -44,7 +45,7 @@ SPELLINGS = {
     "mixed case": csv().replace("rain", "Rain", 3),
     "other order": csv(TABLE.iloc[::-1, ::-1]),
     "index": TABLE.to_csv(),
-    "row numbers": csv(TABLE.assign(number=range(1, len(TABLE) + 1))),
+    "row numbers": csv(TABLE.assign(number=range(1, len(TABLE) + 1)).sample(frac=1, random_state=0)),
     "notes": csv(TABLE.assign(note=[f'{i}" of "snow",\nor so' for i in range(len(TABLE))])),
     "thousands": csv(spelled("{:,.1f}".format)),
     "thousands with points": csv(spelled(lambda it: f"{it:,.1f}".translate({44: ".", 46: ","})), sep=";", decimal=","),
@@ -81,7 +82,7 @@ def test_a_spelling_gives_the_clean_arrays(spelling, run, clean):
 
 
 def workbook(name):
-    with pd.ExcelWriter(name, engine="openpyxl") as book:
+    with workbook_writer(name) as book:
         pd.DataFrame({"About": ["Daily readings"]}).to_excel(book, sheet_name="About")
         TABLE.to_excel(book, sheet_name="Data", index=False, startrow=3, startcol=1, na_rep="n/a")
         book.sheets["Data"]["A1"] = "Weather"
@@ -131,7 +132,7 @@ def test_zones_order_the_hour_that_repeats(run):
 
 
 def test_a_workbook_keeps_every_digit_of_a_column_that_also_has_text(run):
-    pd.DataFrame({"temp": [1.234, "12,5", 3e-12, "n/a", 1.0, 2.0, 3.0]}).to_excel("a.xlsx", index=False)
+    save_workbook(pd.DataFrame({"temp": [1.234, "12,5", 3e-12, "n/a", 1.0, 2.0, 3.0]}), "a.xlsx")
     folder = run.prepare("a.xlsx", "--target temp --horizon 1")
     assert folder.feature("temp")[:3] == np.float32([1.234, 12.5, 3e-12]).tolist()
 
@@ -210,6 +211,8 @@ def test_a_fault_is_named_with_its_row(text, message, run):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_does_not_read_says_why(name, content, message, run):
+    if name == "a.xlsx":
+        pytest.importorskip("openpyxl")
     if content:
         Path(name).write_bytes(content)
     line = run.refuses(name)
@@ -217,8 +220,14 @@ def test_a_file_that_does_not_read_says_why(name, content, message, run):
     assert message in line
 
 
+def test_a_package_that_is_not_installed_is_named_only_when_it_is_needed(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    assert "pip install openpyxl" in run.refuses("a.xlsx")
+    run.prepare(TABLE)
+
+
 def test_sheets_that_both_fit_need_a_choice(run):
-    with pd.ExcelWriter("a.xlsx") as book:
+    with workbook_writer("a.xlsx") as book:
         for name in ("2023", "2024"):
             TABLE.to_excel(book, sheet_name=name, index=False)
     assert "'2023', '2024' all have the columns; choose one with --sheet" in run.refuses("a.xlsx")
@@ -228,7 +237,10 @@ def test_sheets_that_both_fit_need_a_choice(run):
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.xlsx"])
 @pytest.mark.parametrize(("limit", "value"), [("MOST_ROWS", 59), ("MOST_COLUMNS", 3), ("MOST_CELLS", 239)])
 def test_a_table_past_a_limit_is_refused(name, limit, value, run, monkeypatch):
-    {"a.csv": TABLE.to_csv, "a.parquet": TABLE.to_parquet, "a.xlsx": TABLE.to_excel}[name](name, index=False)
+    if name == "a.xlsx":
+        save_workbook(TABLE, name)
+    else:
+        {"a.csv": TABLE.to_csv, "a.parquet": TABLE.to_parquet}[name](name, index=False)
     monkeypatch.setattr(reading, limit, value)
     assert "The limits are" in run.refuses(name)
     monkeypatch.setattr(reading, limit, value + 1)

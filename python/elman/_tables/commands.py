@@ -14,6 +14,7 @@ from elman._runtime.streams import Streams
 if TYPE_CHECKING:
     from elman._tables.table import Spelling
 
+WORKBOOKS = (".xlsx", ".xlsm")
 _TABLE = "a CSV, TSV, Parquet or xlsx file"
 _MOST_HORIZON = 10**7
 
@@ -61,7 +62,8 @@ def _spelling(arguments: argparse.Namespace) -> "Spelling":
     return Spelling(**{**flags, "encoding": "utf-8-sig" if arguments.encoding == "utf-8" else arguments.encoding})
 
 
-def _require(*packages: str) -> None:
+def _require(table: Path, *others: str) -> None:
+    packages = ["pandas", "pyarrow", *(["openpyxl"] if table.suffix.lower() in WORKBOOKS else []), *others]
     if lacking := [name for name in packages if util.find_spec(name) is None]:
         raise RuntimeError(f"tables need Elman's extra `tables`; install it, or run: pip install {' '.join(lacking)}")
 
@@ -95,7 +97,7 @@ def run_prepare(arguments: argparse.Namespace) -> None:
         raise argparse.ArgumentError(None, "--target must name the column to predict")
     if not arguments.rules and arguments.validation == 1:
         raise argparse.ArgumentError(None, "--validation 1 leaves no rows to make rules from; it needs --rules")
-    _require("pandas", "pyarrow", "openpyxl")
+    _require(arguments.table)
     from elman._tables import predict, prepare
 
     places = arguments.table, Path(arguments.output), _spelling(arguments)
@@ -133,7 +135,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
             raise argparse.ArgumentError(None, f"the output would replace the table, {arguments.table}")
         if not path.parent.is_dir():
             raise FileNotFoundError(f"{path}: the folder {path.parent} does not exist")
-    _require("pandas", "pyarrow", "openpyxl", *(["matplotlib"] if picture else []))
+    _require(arguments.table, *(["matplotlib"] if picture else []))
     from elman._tables import predict, writing
 
     streams = Streams(arguments.model, predict.STREAMS, arguments.device, threads=arguments.threads, cuda_graphs=False)

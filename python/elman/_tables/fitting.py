@@ -107,7 +107,7 @@ class Fitting:
         return classes
 
     def _is_number(self, column: Column) -> bool:
-        numbers = numbers_in(column, "; if the column holds names, list it in --categories")
+        numbers = numbers_in(column, "; for a column of names, use --categories, or --features to leave it out")
         if numbers is not None:
             self.series.numbers(column.name, numbers)
         return numbers is not None
@@ -150,7 +150,7 @@ class Fitting:
                 return self._leave_out(column, f"text with {count:,} different values, and the limit is {most:,}")
             rule = self._category(column, find_categories(column))
         else:
-            if not named and (np.diff(self.series.in_file_order(self._numbers(column))) == 1).all():
+            if not named and _counts_rows(column, self._numbers(column)):
                 return self._leave_out(column, "it counts the rows")
             rule = self._number(column)
         past = rule.values(self.series)[self.split.past]
@@ -234,6 +234,10 @@ class Fitting:
             self._table.fail(
                 f"its columns make {width:,} features, and the limit is {MOST_FEATURES:,}; name --features"
             )
+
+
+def _counts_rows(column: Column, values: np.ndarray) -> bool:
+    return len(column.cells) == len(values) and bool((np.diff(np.sort(values)) == 1).all())
 
 
 def _extremes(values: np.ndarray) -> tuple[int, int]:

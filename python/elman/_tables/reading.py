@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from elman._tables.commands import WORKBOOKS
 from elman._tables.table import TEXT, Spelling, Table, as_text, folded, listed, shown
 
 MOST_ROWS = 100_000_000
@@ -38,7 +39,7 @@ def read_table(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     try:
         if suffix in (".parquet", ".pq"):
             return _read_parquet(path, spelling)
-        if suffix in (".xlsx", ".xlsm"):
+        if suffix in WORKBOOKS:
             return _read_workbook(path, keys, spelling)
         return _read_text(path, keys, spelling)
     except UnicodeError as error:

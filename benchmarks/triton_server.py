@@ -53,12 +53,20 @@ def serving(repository: Path) -> Iterator[Server]:
     flags = [f"--{service}-port={port}" for service, port in ports.items()]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen([PROGRAM, "--model-repository=.", *flags], cwd=repository, stdout=log, stderr=log)
+
+        def read_log() -> str:
+            return Path(log.name).read_text(errors="replace")
+
+        def check_running() -> None:
+            if process.poll() is not None:
+                raise RuntimeError(f"tritonserver stopped with code {process.returncode}:\n{read_log()}")
+
         try:
-            while b"Started Metrics Service" not in Path(log.name).read_bytes():  # the last to start
-                if process.poll() is not None:
-                    raise RuntimeError(f"tritonserver stopped:\n{Path(log.name).read_text(errors='replace')}")
+            while "Started Metrics Service" not in read_log():  # the last to start
+                check_running()
                 time.sleep(0.1)
             yield Server(process.pid, **{service: f"127.0.0.1:{port}" for service, port in ports.items()})
         finally:
+            check_running()
             process.terminate()  # it waits up to 30 s for live sequences to end or time out
             process.wait()

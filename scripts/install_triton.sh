@@ -16,7 +16,8 @@ unsupported() {
 }
 config() { "$python" -c "import sysconfig; print(sysconfig.get_config_var('$1'))"; }
 
-cmp -s "$requirements" "$folder/requirements-triton.txt" && exit
+recipe() { cat "$0" "$requirements"; }
+recipe | cmp -s - "$folder/installed-from.txt" && exit
 
 version=$(config py_version_short)
 library_dir=$(config LIBDIR)
@@ -32,12 +33,14 @@ echo "install_triton: installing Triton Inference Server into $folder" >&2
 server=$folder/lib/python$version/site-packages/pytriton/tritonserver
 cp "$server/python_backend_stubs/$version/triton_python_backend_stub" "$server/backends/python/"
 
-# The Python backend ignores PYTHONPATH, and takes its packages from the first python3 on PATH.
+# The Python backend ignores PYTHONPATH, and takes its packages from the first python3 on PATH. With its default pool
+# of 8 gRPC request objects, this server crashes under hundreds of concurrent requests on one gRPC stream. With a pool
+# that never frees one, it does not. The pool grows only to the most requests that were in flight at once.
 cat >"$folder/bin/tritonserver" <<END
 #!/usr/bin/env bash
 export PATH=$folder/bin:\$PATH LD_LIBRARY_PATH=$(printf %q "$library_dir")\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}
-exec $server/bin/tritonserver --backend-directory $server/backends \\
+exec $server/bin/tritonserver --backend-directory $server/backends --grpc-infer-allocation-pool-size 1000000 \\
   --http-address 127.0.0.1 --grpc-address 127.0.0.1 --metrics-address 127.0.0.1 "\$@"
 END
 chmod +x "$folder/bin/tritonserver"
-cp "$requirements" "$folder/requirements-triton.txt"
+recipe >"$folder/installed-from.txt"

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Prepares a machine to build Elman, and does nothing where nothing is missing.
 #
-#   scripts/setup.sh "" [testing]        makes .venv, with PyTorch and the development tools
+#   scripts/setup.sh "" [testing]        makes .venv, with PyTorch and the development tools; for testing,
+#                                        also build-triton, with Triton Inference Server
 #   scripts/setup.sh PYTHON [testing]    only checks that interpreter, and installs nothing into it
 #
 # As root, it also installs missing Debian packages. Otherwise CMake fetches the C++ libraries.
@@ -17,6 +18,7 @@ fail() {
 
 has() { command -v "$1" >/dev/null; }
 has_header() { has c++ && echo "#include <$1>" | c++ -x c++ -M - >/dev/null 2>&1; }
+has_libpython() { compgen -G '/usr/lib/*/libpython3.*.so.1.0' >/dev/null; }
 has_cmake() { has cmake && printf '3.25\n%s\n' "$(cmake --version | awk 'NR == 1 { print $3 }')" | sort -CV; }
 
 install_debian_packages() {
@@ -29,6 +31,8 @@ install_debian_packages() {
   [[ -z $testing ]] || has_header gtest/gtest.h || missing+=(libgtest-dev)
   [[ -z $testing ]] || has_header gmock/gmock.h || missing+=(libgmock-dev)
   [[ -n $python ]] || python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  [[ -n $python || -z $testing ]] || has_libpython || missing+=(libpython3-dev)  # for Triton's Python backend
+  [[ -z $testing ]] || has curl || missing+=(curl)
   ((${#missing[@]})) || return 0
 
   echo "setup: installing ${missing[*]}" >&2
@@ -87,5 +91,7 @@ if [[ -n $python ]]; then
   check_interpreter
 else
   make_venv
+  # Exit code 3 means that this machine cannot run the server. The script says why, and the server's tests are skipped.
+  [[ -z $testing ]] || scripts/install_triton.sh build-triton .venv/bin/python || (($? == 3))
 fi
 has_cmake || fail "CMake 3.25 or later is needed"

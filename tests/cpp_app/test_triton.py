@@ -152,12 +152,22 @@ def test_a_bad_request_takes_no_step_and_its_sequence_goes_on(server):
     assert client(1, column(1, 2)).tolist() == [[1], [3]]
     assert "may bring 4 steps, but this has 5" in client.fails(1, column(1, 1, 1, 1, 1))
     assert "unexpected shape" in client.fails(1, np.ones((1, 2), np.float32))
+    (no_batch,) = inputs_of(client.protocol, column(1))
+    with pytest.raises(client.protocol.InferenceServerException, match="first size must be 1"):
+        client.connection.infer("total", [no_batch.set_shape([0, 1, 1])], sequence_id=1)
     assert "INT64" in client.fails(1, np.ones((1, 1), np.int64))
     assert "overflowed" in client.fails(1, column(-3e38, -3e38))
     assert client(1, column(4)).item() == 7
     assert "NaN" in client.fails(1, column(np.nan), end=True)
     ended = client.together([(sequence, column(1), True, False) for sequence in (11, 12, 13)])  # it freed its stream
     assert ended == client.together([(sequence, column(0), False, True) for sequence in (11, 12, 13)]) == [1, 1, 1]
+
+
+def test_an_id_need_not_be_utf8(server):
+    body = b"""{"parameters": {"sequence_id": "\xff\xfe", "sequence_start": true, "sequence_end": true},
+                "inputs": [{"name": "INPUT", "datatype": "FP32", "shape": [1, 2, 1], "data": [1, 2]}]}"""
+    with urllib.request.urlopen(f"http://{server.http}/v2/models/total/infer", body) as response:
+        assert json.load(response)["outputs"][0]["data"] == [1, 3]
 
 
 def test_an_input_that_makes_the_model_throw_harms_no_other_in_its_batch(server):
@@ -181,10 +191,11 @@ def test_two_sequences_of_one_id_in_a_batch_are_refused(server):
 
 
 def server_megabytes(server):
-    """Of the server and its instances' processes, with the shared memory between them."""
+    """Of Triton's own process, and of the instances' processes, each with the shared memory between them."""
     children = " ".join(path.read_text() for path in Path(f"/proc/{server.pid}/task").glob("*/children")).split()
     assert children
-    return sum(resident_kilobytes(pid, "/dev/shm") for pid in [server.pid, *children]) / 1024
+    own, *instances = (resident_kilobytes(pid, "/dev/shm") / 1024 for pid in [server.pid, *children])
+    return np.array([own, sum(instances)])
 
 
 def test_abandoned_sequences_free_their_streams_and_memory_stays_flat_over_10000(server):
@@ -203,8 +214,9 @@ def test_abandoned_sequences_free_their_streams_and_memory_stays_flat_over_10000
 
     warm = run(range(1, 2001))
     run(range(2001, 7001))
-    after = run(range(7001, 12001))
-    assert after < warm + 4
+    triton_growth, backend_growth = run(range(7001, 12001)) - warm
+    assert backend_growth < 2
+    assert triton_growth < 16  # with its pool of gRPC requests, it gains up to 13 MB before it levels off
     assert re.search("START flag|has no stream", client.fails(12000, text))
 
 

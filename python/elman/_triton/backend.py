@@ -10,7 +10,7 @@ from collections import Counter, OrderedDict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import triton_python_backend_utils as triton  # type: ignore[import-not-found, unused-ignore]
+import triton_python_backend_utils as triton  # type: ignore[import-not-found]
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -20,7 +20,14 @@ else:  # the copy beside model.py
     from elman_runtime import c_api
     from elman_runtime.streams import Streams
 
-SequenceId = int | str
+SequenceId = int | str | bytes
+
+
+def sequence_id(request: Any) -> SequenceId:
+    try:
+        return request.correlation_id()
+    except UnicodeDecodeError as error:  # over HTTP an id may be any bytes, and an exception would fail the whole batch
+        return error.object
 
 
 class Refusal(Exception):
@@ -99,7 +106,7 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         self._sequences.end_idle()
-        ids = [request.correlation_id() for request in requests]
+        ids = [sequence_id(request) for request in requests]
         counts = Counter(ids)
         responses: list[Any] = [None] * len(requests)
         inputs, places = {}, {}
@@ -121,7 +128,7 @@ class TritonPythonModel:
         return responses
 
     def _admit(self, sequence: SequenceId, request: Any, requests_with_its_id: int) -> tuple[int, NDArray[Any]]:
-        """A request's stream and steps. Triton has checked the input's type, and every size but the steps."""
+        """A request's stream and steps. Triton has checked the input's type, and the width of a step."""
         if requests_with_its_id > 1:
             # Triton lets a new sequence overtake an ending one of the same id, and their requests look alike.
             self._sequences.end(sequence)
@@ -129,7 +136,10 @@ class TritonPythonModel:
         if request.flags() & triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START:
             self._sequences.start(sequence)
         stream = self._sequences.stream_of(sequence)
-        steps = triton.get_input_tensor_by_name(request, "INPUT").as_numpy()[0]
+        batch = triton.get_input_tensor_by_name(request, "INPUT").as_numpy()
+        if batch.ndim != (3 if self._streams.info.features else 2):  # Triton lets a first size of 0 pass, and drops it
+            raise Refusal("INPUT's first size must be 1")
+        steps = batch[0]
         if len(steps) > self._max_steps:
             raise Refusal(f"a request may bring {self._max_steps} steps, but this has {len(steps)}; send it in pieces")
         return stream, steps

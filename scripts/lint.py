@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["kernels", "ops", "cpp_app", "tests", "examples", "benchmarks"]
-SUFFIXES = {".h", ".cpp", ".cuh", ".cu"}
+SUFFIXES = {".h", ".c", ".cpp", ".cuh", ".cu"}
 TOOLS = ["clang-format", "ruff", "mypy", "clang-tidy"]
 
 # What clang needs to parse a file as the compiler did. Warning, code generation and precompiled-header flags differ.

@@ -1,6 +1,7 @@
 """What every test shares: where the build is, the devices, and exact float32 arithmetic."""
 
 import os
+import subprocess
 from pathlib import Path
 
 # Parallel workers share the cores, where threads that spin while they wait would starve each other. OpenMP reads this
@@ -49,6 +50,14 @@ def device(request):
 def build_dir():
     """The folder that holds the elman program and libelman_ops.so."""
     return BUILD_DIR
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """The build, installed and then moved."""
+    folder = tmp_path_factory.mktemp("install")
+    subprocess.run(["cmake", "--install", BUILD_DIR, "--prefix", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(scope="session")

@@ -34,13 +34,6 @@ def shell(tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="module")
-def prefix(build_dir, shell, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install")
-    shell("cmake", "--install", build_dir, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
-
-
 def build(shell, source, folder, *options):
     shell("cmake", "-S", source, "-B", folder, "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed", *options)
     shell("cmake", "--build", folder, "--parallel", 2)

@@ -1,16 +1,16 @@
 # The kernels. They see no torch header, which keeps nvcc quick.
 
-# Built once for each CPU instruction set, and for the GPU.
+# *_cpu_gpu.cpp is built once for each CPU instruction set, and by nvcc.
 set(shared_sources
-    matrix_state/backward.cpp
-    matrix_state/forward.cpp
-    matrix_state/rows.cpp
-    matrix_state/step.cpp
-    projection/thin.cpp
-    scan/discretize.cpp
-    scan/step.cpp)
-# Built once for each CPU instruction set.
-set(cpu_sources dense/panels.cpp matrix_state/serial_on_threads.cpp projection/gemm.cpp scan/on_threads.cpp)
+    matrix_state/backward_cpu_gpu.cpp
+    matrix_state/forward_cpu_gpu.cpp
+    matrix_state/rows_cpu_gpu.cpp
+    matrix_state/step_cpu_gpu.cpp
+    projection/gemv_cpu_gpu.cpp
+    scan/discretize_cpu_gpu.cpp
+    scan/step_cpu_gpu.cpp)
+# *_cpu.cpp is built once for each CPU instruction set, *.cu by nvcc, and any other .cpp once, for the host.
+set(cpu_sources dense/panels_cpu.cpp matrix_state/serial_cpu.cpp projection/gemm_cpu.cpp scan/scan_cpu.cpp)
 set(cuda_sources common/cuda/copy_rows.cu common/cuda/limits.cu common/cuda/upload.cu
                  dense/prologue.cu matrix_state/direct.cu
                  matrix_state/serial.cu scan/backward.cu scan/forward.cu)
@@ -31,7 +31,7 @@ foreach(row IN LISTS dense_rows)
   set(name "${CMAKE_MATCH_1}")
   set(formulas "${CMAKE_MATCH_2}")
   string(APPEND dense_includes "#include \"cells/${name}.h\"\n")
-  add_dense_kernel(cpu_sources on_threads.h DenseOnThreads cpp)
+  add_dense_kernel(cpu_sources cpu.h DenseCpu cpp)
   add_dense_kernel(cpu_sources round.h DenseRound cpp)
   add_dense_kernel(cpu_sources step.h DenseStep cpp)
   add_dense_kernel(cuda_sources round.h DenseRound cu)

@@ -68,7 +68,7 @@ Tensor aligned(const Tensor& tensor) {
   return fits ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
 }
 
-kernels::Walk walk_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse) {
+kernels::BatchInfo batch_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse) {
   const kernels::View cuts = view_of(reset);
   return {.steps = x.size(0),
           .sequences = x.size(1),

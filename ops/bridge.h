@@ -31,7 +31,7 @@ Tensor aligned(const Tensor& tensor);
 Tensor new_array(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
 // For inputs like x [T, B, .]. The masks may be undefined.
-kernels::Walk walk_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse);
+kernels::BatchInfo batch_of(const Tensor& x, const Tensor& lengths, const Tensor& reset, bool reverse);
 
 // A contiguous int64 tensor of the CPU, on `device`. It does not wait for the GPU, and a CUDA graph can capture it.
 Tensor upload(const Tensor& values, at::Device device);

@@ -55,10 +55,10 @@ class DirectProducts : public ChunkProducts {
  public:
   static bool suit(const ChunkWork& work) {
     const kernels::MatrixState& cell = work.chunk.cell;
-    const auto in_pieces = [&](const kernels::View& view) { return view.in_pieces(2, cell.channels); };
+    const auto vectorized = [&](const kernels::View& view) { return view.vectorized(2, cell.channels); };
     return work.dots.is_cuda() && kernels::size_of(cell.dtype) == 2 && cell.slots % 8 == 0 &&
-           std::in_range<int>(cell.channels) && in_pieces(cell.key) && in_pieces(cell.query) &&
-           (!work.checkpoints.defined() || in_pieces(rows_of(work.checkpoints[0])));
+           std::in_range<int>(cell.channels) && vectorized(cell.key) && vectorized(cell.query) &&
+           (!work.checkpoints.defined() || vectorized(rows_of(work.checkpoints[0])));
   }
 
   DirectProducts(ChunkWork& work, const Tensor& from)
@@ -90,7 +90,7 @@ class DirectProducts : public ChunkProducts {
 }  // namespace
 
 Tensor ChunkWork::hold(int64_t rows, int64_t columns, at::ScalarType type) {
-  return scratch.emplace_back(at::empty({chunk.cell.walk.sequences, rows, columns}, call.wide().dtype(type)));
+  return scratch.emplace_back(at::empty({chunk.cell.batch.sequences, rows, columns}, call.wide().dtype(type)));
 }
 
 std::unique_ptr<ChunkProducts> ChunkProducts::choose(ChunkWork& work, const Tensor& from) {

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "padding.h"
-#include "projection/thin.h"
+#include "projection/gemv.h"
 
 namespace elman::ops {
 namespace {
@@ -19,9 +19,9 @@ constexpr std::string_view kPersistent = kDenseAlgorithms[0], kStepwise = kDense
 // Whether it is one step of so few sequences that each may read the matrix for itself.
 bool is_small_step(const DenseSweep& sweep, bool on_gpu) {
   constexpr int64_t kMostSequences = 16, kMostProducts = 1 << 23;
-  if (sweep.walk.steps != 1 || sweep.units == 0 || sweep.units % kernels::kPlainRowMultiple != 0) return false;
+  if (sweep.batch.steps != 1 || sweep.units == 0 || sweep.units % kernels::kPlainRowMultiple != 0) return false;
   const int64_t rows = sweep.units * sweep.groups() * layout_of(sweep.cell).products;
-  return sweep.walk.sequences <= kernels::clamp(kMostProducts / sweep.units / rows, 1, on_gpu ? kMostSequences : 4);
+  return sweep.batch.sequences <= kernels::clamp(kMostProducts / sweep.units / rows, 1, on_gpu ? kMostSequences : 4);
 }
 
 // Of one round on an H100: two launches for each direction, or else the product and the traffic of the states.
@@ -38,7 +38,7 @@ double stepwise_microseconds(const kernels::DenseProblem& problem) {
 // Both passes take the same algorithm, unless the chip can hold only the forward one.
 bool prefers_persistent(const DenseSweep& sweep, const kernels::Context& context) {
   // On the CPU, packing the matrix takes as long as a few steps, and pays while it fits the cache.
-  if (context.target != kernels::Target::kCuda) return sweep.walk.steps >= 16 && sweep.units <= 1024;
+  if (context.target != kernels::Target::kCuda) return sweep.batch.steps >= 16 && sweep.units <= 1024;
   if (is_small_step(sweep, /*on_gpu=*/true)) return false;
   double gain = 0;
   for (const bool backward : {false, true}) {
@@ -51,12 +51,12 @@ bool prefers_persistent(const DenseSweep& sweep, const kernels::Context& context
   return gain >= 0 || sweep.units <= kernels::kMostBlockUnits;
 }
 
-DenseSweep sizes_of(const CellRow& row, const Tensor& like, const kernels::Walk& walk, int64_t units,
+DenseSweep sizes_of(const CellRow& row, const Tensor& like, const kernels::BatchInfo& batch, int64_t units,
                     Precision precision) {
   DenseSweep sweep;
   sweep.cell = std::get<kernels::DenseCell>(row.kernel);
   sweep.dtype = dtype_of(like);
-  sweep.walk = walk;
+  sweep.batch = batch;
   sweep.units = units;
   sweep.tf32 = precision == Precision::kTf32 && sweep.dtype == kernels::DType::kFloat32;
   return sweep;
@@ -106,7 +106,7 @@ class Binding {
   Tensor with_whole_rows(const Tensor& tensor, int64_t rows, bool written) {
     const int64_t width = tensor.size(2) / rows,
                   padded = kernels::round_up(width, kernels::DensePersistent::kRowMultiple);
-    if (width == padded && view_of(tensor).in_pieces(tensor.element_size(), width)) return tensor;
+    if (width == padded && view_of(tensor).vectorized(tensor.element_size(), width)) return tensor;
     const Tensor theirs = tensor.unflatten(2, {rows, width});
     const Tensor copy = at::empty({tensor.size(0), tensor.size(1), rows, padded}, tensor.options());
     if (written) {
@@ -163,7 +163,7 @@ class Binding {
 
 void run_stepwise(const DenseCall& call, const DenseSweep& sweep, const kernels::Context& context) {
   const kernels::DenseLayout layout = layout_of(call.row);
-  const int64_t units = call.units, sequences = call.walk.sequences;
+  const int64_t units = call.units, sequences = call.batch.sequences;
   const at::TensorOptions wide = call.carry_out[0].options();
   const Tensor message = at::empty({sweep.groups(), sequences, layout.parts(call.backward) * units}, call.y.options());
   const Tensor products = at::empty({sweep.groups(), sequences, layout.rows(call.backward) * units}, wide);
@@ -180,10 +180,10 @@ void run_stepwise(const DenseCall& call, const DenseSweep& sweep, const kernels:
   const Tensor weights = by_direction.size() > 1 ? at::cat(by_direction) : by_direction[0];
   Tensor matrices = call.backward ? weights : weights.mT();  // [groups, message, products]
   // Hopper's quickest TF32 products need both factors contiguous along the sum.
-  if (sweep.tf32 && call.y.is_cuda() && sweep.walk.steps >= 8) matrices = matrices.mT().contiguous().mT();
+  if (sweep.tf32 && call.y.is_cuda() && sweep.batch.steps >= 8) matrices = matrices.mT().contiguous().mT();
 
   kernels::DenseRound job{sweep, 0, by_part(products), by_part(message)};
-  for (; job.round <= sweep.walk.steps; ++job.round) {
+  for (; job.round <= sweep.batch.steps; ++job.round) {
     if (job.round > 0) gemm(products, message, matrices, call.precision);
     submit(job, context);
   }
@@ -209,7 +209,7 @@ void run_persistent(const DenseCall& call, DenseSweep& sweep, const kernels::Con
 
 void run_on_threads(const DenseCall& call, DenseSweep& sweep, const kernels::Context& context) {
   const Binding binding(call, sweep, {.wide_weights = true});
-  kernels::DenseOnThreads job{.sweep = sweep, .x = view_of(call.x)};
+  kernels::DenseCpu job{.sweep = sweep, .x = view_of(call.x)};
   for (int i = 0; call.x.defined() && i < sweep.directions; ++i) {
     job.features = call.x.size(2);
     job.input_weights[i] = view_of(call.directions[i].input_weight);
@@ -219,7 +219,7 @@ void run_on_threads(const DenseCall& call, DenseSweep& sweep, const kernels::Con
 }
 
 DenseSweep sizes_of(const DenseCall& call) {
-  DenseSweep sweep = sizes_of(call.row, call.y, call.walk, call.units, call.precision);
+  DenseSweep sweep = sizes_of(call.row, call.y, call.batch, call.units, call.precision);
   sweep.directions = static_cast<int>(call.directions.size());
   sweep.heads = call.heads;
   sweep.backward = call.backward;
@@ -253,8 +253,8 @@ bool projects_itself(const DenseCall& call, const Tensor& x) {
 }
 
 void run_dense(const DenseCall& call) {
-  TORCH_CHECK(call.walk.steps <= DenseSweep::kMostSteps, "elman::", call.row.name, ": one call takes at most ",
-              DenseSweep::kMostSteps, " steps, but got ", call.walk.steps);
+  TORCH_CHECK(call.batch.steps <= DenseSweep::kMostSteps, "elman::", call.row.name, ": one call takes at most ",
+              DenseSweep::kMostSteps, " steps, but got ", call.batch.steps);
   DenseSweep sweep = sizes_of(call);
   const kernels::Context context = context_for(call.y.device());
 
@@ -270,11 +270,11 @@ void run_dense(const DenseCall& call) {
 }
 
 std::string_view choose_dense(const CellRow& row, const Tensor& x, int64_t units, Precision precision) {
-  kernels::Walk walk;
-  walk.steps = x.size(0);
-  walk.sequences = x.size(1);
-  return prefers_persistent(sizes_of(row, x, walk, units, precision), context_for(x.device())) ? kPersistent
-                                                                                               : kStepwise;
+  kernels::BatchInfo batch;
+  batch.steps = x.size(0);
+  batch.sequences = x.size(1);
+  return prefers_persistent(sizes_of(row, x, batch, units, precision), context_for(x.device())) ? kPersistent
+                                                                                                : kStepwise;
 }
 
 }  // namespace elman::ops

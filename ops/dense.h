@@ -25,7 +25,7 @@ struct DenseCall {
   bool option = false, backward = false;
   Precision precision = Precision::kAsMatmul;  // only kTf32 lets the persistent kernels round
   std::string_view algorithm;
-  kernels::Walk walk;
+  kernels::BatchInfo batch;
   int64_t units = 0;
   int heads = 1;
 

@@ -63,7 +63,7 @@ class Dense : public Family {
     for (int i = 0; i < layout_.unsaved(); ++i) dense.inputs.push_back({tensors.inputs[i]});
     for (const Tensor& grad : tensors.grad_inputs) dense.grad_z.push_back({grad});
     for (int i = 0; i < layout_.apart; ++i) dense.grad_z.push_back({call.new_steps(tensors.grad_y.size(2))});
-    dense.grad_sums = at::empty({dense.walk.sequences, dense.heads, layout_.values(), dense.units}, call.wide());
+    dense.grad_sums = at::empty({dense.batch.sequences, dense.heads, layout_.values(), dense.units}, call.wide());
     run_dense(dense);
 
     if (!call.biases.empty()) {
@@ -92,7 +92,7 @@ class Dense : public Family {
     DenseCall dense{.row = row_,
                     .option = call.self_gate,
                     .algorithm = call.algorithm,
-                    .walk = call.walk(),
+                    .batch = call.batch(),
                     .units = units,
                     .heads = static_cast<int>(heads),
                     .directions = {{.weight = call.weight, .input_biases = call.biases}},

@@ -184,7 +184,7 @@ class Layer {
                     .option = call_.row.sets_option,
                     .precision = call_.precision,
                     .algorithm = call_.algorithm,
-                    .walk = walk_of(call_.x, call_.lengths, call_.reset, call_.reverse),
+                    .batch = batch_of(call_.x, call_.lengths, call_.reset, call_.reverse),
                     .units = units_,
                     .y = y};
     for (int64_t i = 0; i < call_.directions; ++i) {

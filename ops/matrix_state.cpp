@@ -22,7 +22,7 @@ Tensor new_traced(const Call& call, int64_t fields) {
 kernels::MatrixState describe(const Call& call, const Tensors& inputs, const Tensor& y, const Tensor& traced) {
   kernels::MatrixState cell;
   cell.dtype = dtype_of(y);
-  cell.walk = call.walk();
+  cell.batch = call.batch();
   cell.slots = y.size(2);
   cell.channels = inputs[0].size(2);
   cell.scale = call.scale;
@@ -47,18 +47,18 @@ class ChunkedPass : ChunkWork {
       : ChunkWork{of, context_for(to.device()), {}, std::move(saved_states), {}, {}, {}}, from_(std::move(from)) {
     chunk.cell = cell;
     chunk.capacity =
-        static_cast<int>(kernels::round_up(std::min<int64_t>(cell.walk.steps, kMatrixChunk), kernels::kKeyGroup));
+        static_cast<int>(kernels::round_up(std::min<int64_t>(cell.batch.steps, kMatrixChunk), kernels::kKeyGroup));
     // In backward the state is on the left too, for its overlap with its gradient.
     dots = wide(cell.backward ? chunk.grad_state_row() : chunk.state_row(), chunk.row_count() - chunk.capacity);
     chunk.dots = rows_of(dots);
     chunk.carry = {rows_of(from_), {}, rows_of(wide(3, cell.slots)), rows_of(to)};
 
-    using kernels::Sheet;
-    const int64_t steps = kernels::round_up(cell.walk.steps, kernels::kKeyGroup);
-    const int64_t slots = kernels::round_up(cell.slots, Sheet::kSlots), missing = slots - cell.slots;
-    chunk.sheet = {wide(steps * Sheet::kFields, slots).mutable_data_ptr(), steps, slots / Sheet::kSlots};
-    static_assert(sizeof(kernels::Stretch) == sizeof(int64_t));
-    chunk.stretches = rows_of(hold(steps, 1, at::kLong));
+    using kernels::Workspace;
+    const int64_t steps = kernels::round_up(cell.batch.steps, kernels::kKeyGroup);
+    const int64_t slots = kernels::round_up(cell.slots, Workspace::kSlots), missing = slots - cell.slots;
+    chunk.workspace = {wide(steps * Workspace::kFields, slots).mutable_data_ptr(), steps, slots / Workspace::kSlots};
+    static_assert(sizeof(kernels::Segment) == sizeof(int64_t));
+    chunk.segments = rows_of(hold(steps, 1, at::kLong));
     const Tensor matrix = (cell.backward ? call.weight : call.weight.t())
                               .to(to.dtype(), false, /*copy=*/true, at::MemoryFormat::Contiguous);
     scratch.push_back(missing > 0 ? at::constant_pad_nd(matrix, {0, missing, 0, missing}) : matrix);
@@ -94,8 +94,8 @@ class ChunkedPass : ChunkWork {
   template <class... Jobs>
   void for_each_chunk() {
     const std::unique_ptr<ChunkProducts> products = ChunkProducts::choose(*this, from_);
-    start<kernels::OpenSheet>();
-    const int64_t steps = chunk.cell.walk.steps, chunks = kernels::ceil_div(steps, kMatrixChunk);
+    start<kernels::FillWorkspace>();
+    const int64_t steps = chunk.cell.batch.steps, chunks = kernels::ceil_div(steps, kMatrixChunk);
     for (int64_t visit = 0; visit < chunks; ++visit) {
       const int64_t index = chunk.cell.backward ? chunks - 1 - visit : visit;
       chunk.first = index * kMatrixChunk;
@@ -115,7 +115,7 @@ class ChunkedPass : ChunkWork {
 void run_stepwise(const Call& call, const kernels::MatrixState& cell, const Tensor& h_n, const Tensor& checkpoints) {
   const kernels::Context context = context_for(h_n.device());
   kernels::MatrixStep job{cell, 0, view_of(call.weight.unsqueeze(1)), rows_of(call.h0), rows_of(h_n), {}};
-  for (; job.step < cell.walk.steps; ++job.step) {
+  for (; job.step < cell.batch.steps; ++job.step) {
     const bool saves = checkpoints.defined() && job.step % kMatrixChunk == 0;
     job.checkpoint = saves ? rows_of(checkpoints[job.step / kMatrixChunk]) : kernels::View{};
     submit(job, context);

@@ -10,7 +10,7 @@
 #include "arguments.h"
 #include "dispatch.h"
 #include "gemm.h"
-#include "projection/thin.h"
+#include "projection/gemv.h"
 
 namespace elman::ops {
 namespace {
@@ -25,9 +25,9 @@ c10::SymInt outputs_of(at::TensorList weights) {
 }
 
 // Whether the work is so little that calling BLAS for each weight would take longer than doing it.
-bool is_thin(const Tensor& x, int64_t rows, at::TensorList weights) {
+bool suits_gemv(const Tensor& x, int64_t rows, at::TensorList weights) {
   constexpr int64_t kMostSize = 1 << 20;
-  if (weights.size() > kernels::ThinProjection::kMostWeights) return false;
+  if (weights.size() > kernels::Gemv::kMostWeights) return false;
   // Past a few rows, the CPU's BLAS and the tensor cores win. In float32 the GPU stays quicker than Python's calls.
   if (rows > (!x.is_cuda() ? 4 : x.element_size() == 4 ? kMostSize : 16)) return false;
   const int64_t features = x.sym_size(2).maybe_as_int().value_or(0);
@@ -45,13 +45,13 @@ Tensor project_meta(const Tensor& x, at::TensorList weights) {
   return at::empty_symint({x.sym_size(0), x.sym_size(1), outputs_of(weights)}, x.options());
 }
 
-void project_thin(const Tensor& out, const Tensor& x, at::TensorList weights) {
+void project_by_gemv(const Tensor& out, const Tensor& x, at::TensorList weights) {
   Tensors held{aligned(x)};
-  kernels::ThinProjection job{.dtype = dtype_of(x),
-                              .rows = static_cast<int>(x.size(0) * x.size(1)),
-                              .features = static_cast<int>(x.size(2)),
-                              .x = held[0].const_data_ptr(),
-                              .out = out.mutable_data_ptr()};
+  kernels::Gemv job{.dtype = dtype_of(x),
+                    .rows = static_cast<int>(x.size(0) * x.size(1)),
+                    .features = static_cast<int>(x.size(2)),
+                    .x = held[0].const_data_ptr(),
+                    .out = out.mutable_data_ptr()};
   for (size_t i = 0; i < weights.size(); ++i) {
     job.weights[i] = held.emplace_back(aligned(weights[i])).const_data_ptr();
     job.first_output[i] = job.outputs;
@@ -63,8 +63,8 @@ void project_thin(const Tensor& out, const Tensor& x, at::TensorList weights) {
 Tensor project_kernel(const Tensor& x, at::TensorList weights) {
   const Running running(x);
   Tensor out = project_meta(x, weights);
-  if (is_thin(x, known_rows(x), weights)) {
-    project_thin(out, x, weights);
+  if (suits_gemv(x, known_rows(x), weights)) {
+    project_by_gemv(out, x, weights);
   } else {
     const Tensor all = weights.size() > 1 ? at::cat(weights) : weights[0];
     gemm(out.flatten(0, 1), x.flatten(0, 1), all.t(), Precision::kAsMatmul);
@@ -76,7 +76,7 @@ Tensor project_kernel(const Tensor& x, at::TensorList weights) {
 Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias) {
   const bool fits = !bias && x.dim() == 3 && weight.dim() == 2 && x.size(2) == weight.size(1) &&
                     x.is_floating_point() && x.element_size() > 1 && x.options().type_equal(weight.options());
-  const bool ours = fits && (is_thin(x, known_rows(x), weight) || beats_blas(x, known_rows(x), weight.size(0)));
+  const bool ours = fits && (suits_gemv(x, known_rows(x), weight) || beats_blas(x, known_rows(x), weight.size(0)));
   return ours ? call_project(x, weight) : at::linear(x, weight, bias);
 }
 
@@ -103,7 +103,7 @@ Tensor call_project(const Tensor& x, at::TensorList weights) {
 Tensors project(const Call& call, const Tensor& x, Tensors weights, Tensors shifts) {
   Tensor input = without_padding(call, in_memory_order(call, x), x.sym_size(0));
   const auto rows = (x.sym_size(0) * x.sym_size(1)).maybe_as_int();
-  if (rows && shifts.empty() && is_thin(x, *rows, weights))
+  if (rows && shifts.empty() && suits_gemv(x, *rows, weights))
     return {in_memory_order(call, call_project(input, weights))};
 
   if (!rows || *rows >= kRowsWorthACopy) {

@@ -37,7 +37,7 @@ struct Call {
   // A new [T, B, width] tensor.
   [[nodiscard]] Tensor new_steps(const c10::SymInt& width) const;
 
-  [[nodiscard]] kernels::Walk walk() const { return walk_of(main(), lengths, reset, reverse); }
+  [[nodiscard]] kernels::BatchInfo batch() const { return batch_of(main(), lengths, reset, reverse); }
   [[nodiscard]] kernels::View steps_of(const Tensor& tensor) const { return view_of(tensor, reverse); }
   [[nodiscard]] kernels::Bias bias(size_t index) const;
 };

@@ -40,7 +40,7 @@ class Scan : public Family {
     job.carry_out = view_of(tensors.h_n);
     if (!tensors.saved.empty()) job.checkpoints = view_of(tensors.saved[0]);
     job.y = call.steps_of(tensors.y);
-    if (job.walk.steps == 1) {
+    if (job.batch.steps == 1) {
       submit(kernels::ScanStep{job}, context);
     } else {
       launch(call, job, context);
@@ -65,7 +65,7 @@ class Scan : public Family {
     job.grads[0] = call.steps_of(broadcast ? each_step : grad_first);
     Tensor sums;
     if (constant || !call.biases.empty()) {
-      sums = at::empty({job.parts(), inputs_, job.walk.sequences, job.channels}, call.wide());
+      sums = at::empty({job.parts(), inputs_, job.batch.sequences, job.channels}, call.wide());
       job.grad_sums = view_of(sums.flatten(0, 1));
     }
     launch(call, job, context);
@@ -84,12 +84,12 @@ class Scan : public Family {
     job.cell = cell_;
     job.dtype = dtype_of(inputs.back());
     job.first_dtype = dtype_of(inputs.front());
-    job.walk = call.walk();
+    job.batch = call.batch();
     job.channels = inputs.back().size(2);
     job.backward = backward;
     job.self_gate = call.self_gate;
-    TORCH_CHECK(job.walk.steps <= kernels::Scan::kMostSteps, "elman: a scan takes at most ", kernels::Scan::kMostSteps,
-                " steps in one call, but got ", job.walk.steps);
+    TORCH_CHECK(job.batch.steps <= kernels::Scan::kMostSteps, "elman: a scan takes at most ", kernels::Scan::kMostSteps,
+                " steps in one call, but got ", job.batch.steps);
     for (int64_t k = 0; k < inputs_; ++k) {
       job.inputs[k] = call.steps_of(inputs[k]);
       job.biases[k] = call.bias(k);
@@ -99,14 +99,14 @@ class Scan : public Family {
   }
 
   static void launch(const Call& call, kernels::Scan job, const kernels::Context& context) {
-    Tensor summaries, relay;
-    if (const int64_t bytes = job.relay_bytes(); bytes > 0) {
-      relay = at::empty({bytes}, call.wide().dtype(at::kByte));
-      job.relay = relay.mutable_data_ptr();
+    Tensor aggregates, ring;
+    if (const int64_t bytes = job.ring_bytes(); bytes > 0) {
+      ring = at::empty({bytes}, call.wide().dtype(at::kByte));
+      job.ring = ring.mutable_data_ptr();
     }
-    if (const int64_t rows = job.summary_rows(); rows > 0) {
-      summaries = at::empty({rows, job.walk.sequences, job.channels}, call.wide());
-      job.summaries = view_of(summaries);
+    if (const int64_t rows = job.aggregate_rows(); rows > 0) {
+      aggregates = at::empty({rows, job.batch.sequences, job.channels}, call.wide());
+      job.aggregates = view_of(aggregates);
     }
     submit(job, context);
   }

@@ -66,7 +66,7 @@ class Bench {
 
   // The median, in microseconds.
   double time(DenseSweep sweep, const DenseTiling& tiling, int64_t steps) {
-    sweep.walk.steps = steps;
+    sweep.batch.steps = steps;
     DensePersistent job{with_arrays(sweep), tiling};
     job.scratch = outputs_.take(job.offsets().bytes);
     std::array<float, 5> milliseconds{};
@@ -86,14 +86,14 @@ class Bench {
   DenseSweep with_arrays(DenseSweep sweep) {
     for (Pool* pool : {&inputs_, &outputs_, &weights_}) pool->give_back();
     const DenseLayout layout = layout_of(sweep.cell);
-    const int64_t pitch = round_up(sweep.units, DensePersistent::kRowMultiple), sequences = sweep.walk.sequences;
+    const int64_t pitch = round_up(sweep.units, DensePersistent::kRowMultiple), sequences = sweep.batch.sequences;
     const auto fill = [&](GroupedView* views, int parts, Pool& pool, int64_t steps, int value_bytes) {
       const int64_t row = sweep.groups() * pitch * parts;
       char* data = static_cast<char*>(pool.take(steps * sequences * row * value_bytes));
       for (int i = 0; i < parts; ++i)
         views[i] = {{data + i * pitch * value_bytes, sequences * row, row, 1}, parts * pitch};
     };
-    const int64_t steps = sweep.walk.steps;
+    const int64_t steps = sweep.batch.steps;
     const int bytes = size_of(sweep.dtype);
     Pool& saved = sweep.backward ? inputs_ : outputs_;
     fill(sweep.inputs, layout.inputs, inputs_, steps, bytes);
@@ -124,9 +124,9 @@ DenseSweep parse(std::string shape) {
   std::istringstream fields(shape);
   std::string cell, type;
   DenseSweep sweep;
-  fields >> cell >> type >> sweep.walk.sequences >> sweep.units >> sweep.directions;
+  fields >> cell >> type >> sweep.batch.sequences >> sweep.units >> sweep.directions;
   if (!fields || !cells.contains(cell) || (type != "bfloat16" && type != "tf32" && type != "float32") ||
-      sweep.walk.sequences < 1 || sweep.units < 1 || sweep.directions < 1 || sweep.directions > 2) {
+      sweep.batch.sequences < 1 || sweep.units < 1 || sweep.directions < 1 || sweep.directions > 2) {
     throw std::runtime_error("a shape is CELL:TYPE:B:H:DIRECTIONS, where TYPE is bfloat16, tf32 or float32");
   }
   sweep.cell = cells.at(cell);

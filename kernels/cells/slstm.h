@@ -40,15 +40,15 @@ class Slstm : public DenseStepBase<V> {
             {V(0), share_.apply(grad_c, 0), V(0), grad_log_kept}};
   }
 
-  // The slopes are exponentials of two logits, which 16 bits hold too roughly when the memory is long. The places of n
-  // and m take what rounding leaves of them.
+  // The slopes are exponentials of two logits, log(f N) - z0 and z1, which 16 bits hold too roughly when the memory is
+  // long. So these are saved as z[0] and z[1], and their rounding errors in the places of the old n and m.
   template <class Rounded>
   ELMAN_DEVICE void save(Array<V, 4>& z, Array<V, 4>& old, const Rounded& rounded) const {
     z[0] = bounded(share_logit_), z[1] = bounded(z[1]);
     old[2] = z[0] - rounded(z[0]), old[3] = z[1] - rounded(z[1]);
   }
 
-  // As a step from N = 1.
+  // Makes of what save() left an equivalent step from n = 1 and m = 0, which has the same slopes.
   ELMAN_DEVICE void restore(Array<V, 4>& z, Array<V, 4>& old) const {
     z[1] = z[1] + old[3];
     z[0] = -log_add_exp(V(0), -z[1]) - (z[0] + old[2]);

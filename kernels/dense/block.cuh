@@ -14,7 +14,7 @@ namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
 // Loads are made for this many rounds at a time, a batch ahead. One look at the masks serves as many.
-inline constexpr int kBatchRounds = Marks::kSteps - 1;
+inline constexpr int kBatchRounds = StepMask::kSteps - 1;
 
 template <class Pass>
 inline constexpr int kUnitLanes = std::bit_ceil<unsigned>(Pass::layout().products);
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kWidth* kUnitLanes<Pass>)
   if (lane < Pass::kParts) messages[1][part][unit] = 0;
   __syncthreads();
 
-  for (int64_t sequence = blockIdx.x; sequence < sweep.walk.sequences; sequence += gridDim.x) {
+  for (int64_t sequence = blockIdx.x; sequence < sweep.batch.sequences; sequence += gridDim.x) {
     Array<Cursor<Pass>, kLoads> in;
     Array<Cursor<Pass>, kStores> out;
     ELMAN_UNROLL
@@ -147,15 +147,15 @@ __global__ void __launch_bounds__(kWidth* kUnitLanes<Pass>)
     };
     fetch();
     pass.start(0, sequence, channels);
-    const Path path(sweep.walk, sequence, group.reverse);
+    const SequenceMask sequence_mask(sweep.batch, sequence, group.reverse);
 
     ELMAN_KEEP_LOOP
     for (int first = 0; first <= steps; first += kBatchRounds) {
       ELMAN_UNROLL
       for (int i = 0; i < kBatchRounds * kLoads; ++i) staged[i / kLoads][i % kLoads][unit][lane] = widen<V>(fetched[i]);
       __syncwarp();
-      const int marked = min(step_of(sweep, first), step_of(sweep, first + kBatchRounds - 1));
-      const Marks marks = path.marks(marked);
+      const int first_masked = min(step_of(sweep, first), step_of(sweep, first + kBatchRounds - 1));
+      const StepMask step_mask = sequence_mask.step_mask(first_masked);
       fetch();
 
       ELMAN_KEEP_LOOP
@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kWidth* kUnitLanes<Pass>)
         Array<V, Pass::kLoads> loaded;
         ELMAN_UNROLL
         for (int i = 0; i < Pass::kLoads; ++i) loaded[i] = staged[round - first][i / kLanes][unit][i % kLanes];
-        pass.prepare(loaded, RoundMask(marks, step_of(sweep, round) - marked));
+        pass.prepare(loaded, RoundMask(step_mask, step_of(sweep, round) - first_masked));
 
         const V product = matrix.times(messages[(round + 1) & 1][part]);
         const V message =
@@ -188,7 +188,7 @@ Status launch_narrowest(const DenseSweep& sweep, const Context& context) {
   } else {
     if (sweep.units > kWidth) return launch_narrowest<Pass, kWidth + (kUnitLanes<Pass> > 1 ? 16 : 32)>(sweep, context);
     constexpr int64_t kBlocksEach = 32;  // more would only load the matrix more often
-    const int64_t blocks = clamp(sweep.walk.sequences, 1, kBlocksEach * context.gpu.multiprocessors);
+    const int64_t blocks = clamp(sweep.batch.sequences, 1, kBlocksEach * context.gpu.multiprocessors);
     return launch(block_kernel<Pass, kWidth>, {dim3(blocks, sweep.groups()), dim3(kWidth * kUnitLanes<Pass>)}, context,
                   sweep, Pass::streams(sweep));
   }

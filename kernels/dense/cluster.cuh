@@ -45,7 +45,7 @@ class ClusterBlock {
     } else {
       consume();
     }
-    ptx::sync_cluster();  // nor while its own are on their way to another
+    ptx::sync_cluster();  // no block may exit while its own st.async stores are in flight
   }
 
  private:
@@ -123,8 +123,8 @@ class ClusterBlock {
 
     ELMAN_KEEP_LOOP
     for (int tile = 0; tile < count_; ++tile) {
-      static_cast<void>(
-          inbox_.await({tile, sweep.steps() + 1}));  // no block may end while bytes are on their way to it
+      // No block may exit while bytes are on their way to it.
+      static_cast<void>(inbox_.await({tile, sweep.steps() + 1}));
       if constexpr (kRotates) waiting[tile].resume(pass);
       pass.suspend(tiles_.sequence(tile, pair.sequence), pair.channels(sweep, tiles_, tile));
     }

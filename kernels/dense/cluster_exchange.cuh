@@ -1,8 +1,9 @@
 // How the blocks of a cluster multiply and exchange, through each other's shared memory. There are two ways:
 //
 //   AllGather      A block has its own units' rows of the matrix, and sends its part of the message to every block.
-//   ReduceScatter  A block has its own units' columns, multiplies its own part of the message, and sends each block the
-//                  partial sums of that block's units. Backward, an LSTM then moves H values where it would move 4 H.
+//   ReduceScatter  Backward. A block keeps the same rows of W_hh, which are columns of W_hh^T. It multiplies its own
+//                  units' gradients, and sends each block the partial sums of that block's units. An LSTM then moves
+//                  H values where it would move 4 H.
 //
 // Either way, what is sent in round r goes to buffer r % 2 of its tile, by st.async. The buffer's mbarrier counts the
 // bytes, and a reader waits for its phase r / 2. Why that is right:
@@ -12,8 +13,8 @@
 //   - Nothing is overwritten early, and no phase is missed. To send in round r + 2, a thread must have received from
 //     every block in round r + 1. Each of those sends follows the reads of round r's buffer in its block: an
 //     AllGather's warps all send, each after its own reads, and a ReduceScatter sends after the block's barrier.
-//   - The same chain keeps bytes out of the wrong phase. They may come before expect_bytes(), which the phase also
-//     needs.
+//   - For the same reason no bytes count towards the wrong phase. They may come before the receiver calls
+//     expect_bytes(). That is safe: the call is the phase's only arrival, so the phase cannot end without it.
 //
 // The last round sends too, and a block waits for that before it ends, so no bytes reach a block that is gone.
 //
@@ -85,8 +86,8 @@ class Inbox {
 // A buffer is the message as [chunks of 16 bytes][8 sequences], which is what ldmatrix reads.
 //
 // An MMA's 16 rows are two products of the warp's 8 units, so a thread gets all of a unit's products, and no partial
-// sums meet. An odd product has no partner. Its fragment holds two steps of K instead, one in each half of the rows,
-// and is multiplied twice, with half of each result unused.
+// sums meet. If the number of products is odd, the last has none to share an MMA with. Its fragment holds two
+// consecutive ranges of K instead, in rows 0-7 and 8-15, and is multiplied twice, with half of each result unused.
 struct AllGatherOrder {
   // Word `word` of the thread's fragment `index`, in a block that starts at `first_unit`.
   ELMAN_DEVICE static MatrixWord source(ClusterShape shape, int first_unit, int index, int word) {
@@ -147,7 +148,8 @@ class AllGather {
     return by_pair(sums);
   }
 
-  // The lanes that hold a chunk each collect all of it, and then take turns with the blocks.
+  // The 2 or 4 lanes that hold parts of one 16-byte vector each gather all of it by shuffles, and then divide the
+  // destination blocks among themselves.
   ELMAN_DEVICE void send(Turn turn, const Inbox& inbox, V message) const {
     constexpr int kPairWords = 4 / kChunkLanes;
     const auto own = bits_as<Array<std::uint32_t, kPairWords>>(narrow<T>(as_factor<T>(message)));

@@ -65,7 +65,8 @@ class GridBlock {
 
   // Takes one tile through all rounds, as quickly as its messages travel.
   ELMAN_DEVICE void run_alone(const Matrix& matrix) {
-    // A look that comes too early costs a second one, and the longer the message, the later it is whole.
+    // Cycles to wait before the first poll. A poll that fails costs another trip to L2, and longer messages arrive
+    // later.
     const int pause = min(5 * kSlices * job_.tiling.tile_sequences, 150);
     const int rounds = job_.sweep.steps() + 1;
     Pass pass = new_pass<Pass>(job_, scratch_, tiles_, computes() ? pair() : Pair{});

@@ -48,7 +48,7 @@ struct DenseSweep {
 
   DenseCell cell{};
   DType dtype = DType::kFloat32;
-  Walk walk;  // of the first direction; the second runs the other way
+  BatchInfo batch;  // of the first direction; the second runs the other way
   int64_t units = 0;
   int directions = 1, heads = 1;
   bool backward = false;
@@ -71,9 +71,9 @@ struct DenseSweep {
   GroupedView grad_sums;  // wide [values, B, H], whose sum over B is that of grad_z over time and B
 
   [[nodiscard]] ELMAN_HOST_DEVICE int groups() const { return directions * heads; }
-  [[nodiscard]] ELMAN_HOST_DEVICE int steps() const { return static_cast<int>(walk.steps); }
+  [[nodiscard]] ELMAN_HOST_DEVICE int steps() const { return static_cast<int>(batch.steps); }
   [[nodiscard]] DenseProblem problem() const {
-    return {layout_of(cell), dtype, backward, tf32, walk.sequences, units, directions, heads};
+    return {layout_of(cell), dtype, backward, tf32, batch.sequences, units, directions, heads};
   }
 };
 
@@ -86,13 +86,13 @@ struct DenseRound {
 };
 
 // A forward sweep of one step, as in generation, in one launch. The rows of the first h and of the weights are plain
-// (projection/thin.h).
+// (projection/gemv.h).
 struct DenseStep {
   DenseSweep sweep;
 };
 
 // All rounds on the CPU. The weights are wide.
-struct DenseOnThreads {
+struct DenseCpu {
   DenseSweep sweep;
 
   // Optional, for a forward sweep in a wide type, with one head and a product for each input. Each round then projects
@@ -113,7 +113,7 @@ struct DensePersistent {
   void* scratch = nullptr;  // of offsets().bytes
 
   [[nodiscard]] DenseScratch offsets() const {
-    return scratch_for(tiling, sweep.walk.steps, sweep.directions, sweep.heads);
+    return scratch_for(tiling, sweep.batch.steps, sweep.directions, sweep.heads);
   }
 };
 

@@ -1,13 +1,14 @@
 // How the blocks that share a matrix pass a tile's messages to each other, through L2 and without a fence.
 //
-// Values travel in 64-bit words, which are written and read with relaxed atomics. The lowest bit of a word is a tag;
-// the value that lends it is rounded to one bit less. Round r uses slot r % 2 with tag r / 2 % 2, and slots start with
-// tag 1. A reader polls each word until it has the round's tag. That word is round r's:
+// Values travel in 64-bit words, which are written and read with relaxed atomics. A one-bit tag replaces the lowest
+// mantissa bit of each word's first value, which is rounded accordingly. Round r uses slot r % 2 with tag r / 2 % 2,
+// and slots start with tag 1. A reader polls each word until it has the round's tag. That word is round r's:
 //
 //   - It is not older. The same thread accepted round r - 2's word at this address, and coherence forbids it to see an
 //     earlier one afterwards. That word itself has the other tag.
-//   - It is not newer. Round r + 2 is computed from every block's message of round r + 1, and this block's depends on
-//     the read in question: PTX's no-thin-air axiom forbids that cycle.
+//   - It is not newer. The word is overwritten in round r + 2, by a block that has received this block's message of
+//     round r + 1, which is computed from the read in question. To see the newer word, the read would depend on itself,
+//     which PTX's no-thin-air axiom forbids.
 //
 // So no word is overwritten before all have read it, and nothing but the word itself needs to be ordered. Tags do not
 // depend on the values, NaN included, and a cooperative launch keeps every writer running, so every wait ends.
@@ -43,7 +44,8 @@ class Mailbox {
     const int sequences = job.tiling.tile_sequences;
     uint2* const words = reinterpret_cast<uint2*>(static_cast<char*>(job.scratch) + scratch.mailboxes) +
                          (tiles.group.index * job.tiling.tiles + tiles.first_tile) * tile_words_;
-    // Nobody sends for the missing sequences of a thin tile. Their lanes read along with the first, and are ignored.
+    // If the tiling has fewer than 8 sequences to a tile, the MMA's other columns are never sent. Their lanes poll
+    // sequence 0 instead, and are ignored.
     from_ = ptx::opaque(words + word_at({receives.sequence < sequences ? receives.sequence : 0, receives.column}));
     const bool stores = sends.column % kWordValues == 0 && sends.sequence < sequences;
     to_ = stores && sends.column < job.tiling.slices * kSliceColumns<T> ? words + word_at(sends) : nullptr;

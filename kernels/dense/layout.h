@@ -11,7 +11,7 @@ struct DenseLayout {
   static constexpr int kMostValues = 4, kMostStates = 4;
 
   int inputs = 0;        // projections of x
-  int products = 0;      // rows of W_hh
+  int products = 0;      // H x H blocks of W_hh, one for each gate that depends on h: 4 for an LSTM, 3 for a GRU
   int apart = 0;         // how many of the products, the last ones, are not added to their input
   int states = 1;        // the first is h, which W_hh multiplies
   bool reads_h = false;  // whether the formulas use the old h other than through the products
@@ -28,7 +28,8 @@ struct DenseLayout {
     return value < inputs - apart ? value - unsaved() : -1;
   }
 
-  // A round's matrix has this many rows for each unit, and its message this many parts of one value for each unit.
+  // A round's matrix has rows() rows for each unit. Its message is parts() vectors of H values: h in forward, and in
+  // backward the gradient of each product.
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr int rows(bool backward) const { return backward ? 1 : products; }
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr int parts(bool backward) const { return backward ? products : 1; }
 

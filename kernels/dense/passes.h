@@ -23,13 +23,13 @@ struct Group {
       : index(group),
         direction(group >= sweep.heads ? 1 : 0),
         head(group - direction * sweep.heads),
-        reverse(sweep.walk.reverse != (direction == 1)) {}
+        reverse(sweep.batch.reverse != (direction == 1)) {}
 
   // A [T, B, H] array in the order in which the sweep visits its steps.
   template <class T>
   [[nodiscard]] ELMAN_DEVICE View in_order(const DenseSweep& sweep, const GroupedView& array) const {
     const View view = array.of<T>(index);
-    return reverse == sweep.backward ? view : view.from<T>(sweep.walk.steps - 1, -1);
+    return reverse == sweep.backward ? view : view.from<T>(sweep.batch.steps - 1, -1);
   }
 
   // The sweep's matrix, as [products, rows, columns].
@@ -52,12 +52,12 @@ class RoundMask {
  public:
   RoundMask() = default;
 
-  // The round's step is at `place` in the marks, which reach one step further.
-  ELMAN_DEVICE RoundMask(Marks marks, int place)
-      : bits_((marks.idle(place) ? kIdle : 0) | (marks.cut_before(place + 1) ? kCut : 0)) {}
+  // The round's step is at `place` in the mask, which must reach one step further.
+  ELMAN_DEVICE RoundMask(StepMask step_mask, int place)
+      : bits_((step_mask.idle(place) ? kIdle : 0) | (step_mask.cut_before(place + 1) ? kCut : 0)) {}
 
   ELMAN_DEVICE RoundMask(const DenseSweep& sweep, const Group& group, int round, int64_t sequence)
-      : RoundMask(Path(sweep.walk, sequence, group.reverse).marks(step_of(sweep, round), 2), 0) {}
+      : RoundMask(SequenceMask(sweep.batch, sequence, group.reverse).step_mask(step_of(sweep, round), 2), 0) {}
 
   // There is no step: it is padding, or lies outside the sequence.
   [[nodiscard]] ELMAN_DEVICE bool idle() const { return (bits_ & kIdle) != 0; }
@@ -69,7 +69,8 @@ class RoundMask {
   std::uint16_t bits_ = kIdle;
 };
 
-// Has a value worked out where it stands. The GPU's compiler would put that off until after the wait for the products.
+// Forces a value to be computed here. The GPU's compiler would move that after the wait for the products, onto the
+// critical path.
 template <class V>
 ELMAN_DEVICE V pinned(V values) {
 #ifdef __CUDACC__
@@ -253,7 +254,8 @@ class BackwardPass : public PassBase<Cell, T, V, true> {
     for (int i = 0; i < kValues; ++i) sums[i] = kept[i];
   }
 
-  // The sums of all sequences that took this pass go to the first one suspended.
+  // This object sums the gradients over all the sequences that it has served. The first one stored gets that total and
+  // the others zero, since only the sum over the batch matters.
   ELMAN_DEVICE void suspend(int64_t sequence, Channels channels) {
     Base::suspend(sequence, channels);
     const auto kept = this->wide_row(sweep_.grad_sums, sequence, channels);

@@ -1,6 +1,7 @@
 // Starts a persistent sweep. Before the kernels that use the tensor cores, a short one fills their scratch memory: it
 // puts the matrix in the order of the MMAs' fragments, adds up the biases, works out the masks of every round, and
-// empties the mailboxes. The long kernel then knows nothing of strides, transposes, lengths or resets.
+// empties the mailboxes. The main kernel then never sees the layout of the weights or biases, and gets lengths and
+// resets as two bits a round.
 #include "dense/cluster_exchange.cuh"
 #include "dense/split_k.cuh"
 
@@ -71,7 +72,7 @@ ELMAN_DEVICE void write_mask(const Prologue& prologue, int64_t index) {
   const int64_t tiles = clamp(tiling.tiles - first_tile, 1, tiling.tiles_at_once);
   const int round = static_cast<int>(turn / tiles);
   const int64_t sequence = (first_tile + turn - round * tiles) * tiling.tile_sequences + place;
-  const bool exists = place < tiling.tile_sequences && sequence < sweep.walk.sequences;
+  const bool exists = place < tiling.tile_sequences && sequence < sweep.batch.sequences;
   reinterpret_cast<RoundMask*>(static_cast<char*>(prologue.job.scratch) + prologue.scratch.masks)[index] =
       exists ? RoundMask(sweep, Group(sweep, direction * sweep.heads), round, sequence) : RoundMask();
 }

@@ -43,14 +43,14 @@ struct RoundTask {
   }
 };
 
-// Whether every row that the round touches is made of aligned pieces of 16 bytes.
-inline bool is_in_pieces(const DenseRound& job) {
+// Whether every row that the round touches is made of aligned vectors of 16 bytes.
+inline bool is_vectorized(const DenseRound& job) {
   const DenseSweep& sweep = job.sweep;
   const int stored = size_of(sweep.dtype), wide = std::max(stored, 4);
   bool all = true;
   const auto check = [&](std::span<const GroupedView> arrays, int bytes) {
     for (const auto& [view, group_stride] : arrays)
-      all = all && (!view || (view.in_pieces(bytes, sweep.units) && group_stride * bytes % 16 == 0));
+      all = all && (!view || (view.vectorized(bytes, sweep.units) && group_stride * bytes % 16 == 0));
   };
   for (const auto* arrays : {&sweep.inputs, &sweep.z, &sweep.grad_z}) check(*arrays, stored);
   for (const auto* arrays : {&sweep.carry_in, &sweep.carry_out}) check(*arrays, wide);
@@ -69,7 +69,7 @@ template <template <class> class Cell, class T, bool kWhole>
 Status run_round(const DenseRound& job, const Context& context) {
   const DenseSweep& sweep = job.sweep;
   return visit_pass<Cell, T, PackOf<T, kWhole ? 4 : 2>>(sweep, [&]<class Pass>(std::type_identity<Pass>) {
-    return for_each_pack(context, {sweep.walk.sequences, sweep.groups(), sweep.units},
+    return for_each_pack(context, {sweep.batch.sequences, sweep.groups(), sweep.units},
                          RoundTask<Pass, kWhole>{job, Pass::streams(sweep)});
   });
 }
@@ -78,7 +78,7 @@ template <template <class> class Cell>
 Status run_dense(const DenseRound& job, const Context& context) {
   return visit_real(job.sweep.dtype, [&]<class T>(T) {
     if constexpr (kTarget == Target::kCuda && sizeof(T) <= 4) {
-      if (is_in_pieces(job)) return run_round<Cell, T, true>(job, context);
+      if (is_vectorized(job)) return run_round<Cell, T, true>(job, context);
     }
     return run_round<Cell, T, false>(job, context);
   });

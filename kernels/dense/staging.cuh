@@ -25,7 +25,7 @@ struct Turn {
 struct BlockTiles {
   Group group;
   int64_t first_tile;
-  int first_unit, tile_sequences, sequences;  // the last of all its tiles
+  int first_unit, tile_sequences, sequences;  // `sequences` counts the real ones of all its tiles together
 
   ELMAN_DEVICE BlockTiles(const DensePersistent& job, int group_index, int block, int64_t first)
       : group(job.sweep, group_index),
@@ -33,7 +33,7 @@ struct BlockTiles {
         first_unit(block * job.tiling.block_units),
         tile_sequences(job.tiling.tile_sequences),
         sequences(static_cast<int>(
-            clamp(job.sweep.walk.sequences - first * tile_sequences, 0, tile_sequences * job.tiling.tiles_at_once))) {}
+            clamp(job.sweep.batch.sequences - first * tile_sequences, 0, tile_sequences * job.tiling.tiles_at_once))) {}
 
   [[nodiscard]] ELMAN_DEVICE int64_t sequence(int tile, int place) const {
     return (first_tile + tile) * tile_sequences + place;
@@ -87,7 +87,8 @@ struct WaitingTile {
 };
 
 // The last kProducers threads of the block move the data, and call request() and store() for every turn, in order. A
-// turn has one barrier: await_loads() and finish() come before it, and store() after it.
+// barrier must separate await_loads() from the use of those loads, and a turn's finish() from its store(). The latter
+// is that turn's barrier in the cluster kernel, and the next turn's in the L2 kernel.
 template <class Pass, int kUnits, int kProducers, int kStages>
 class Staging {
   using T = typename Pass::Stored;
@@ -104,8 +105,8 @@ class Staging {
     RoundMask masks[kStages][kMmaSequences];
   };
 
-  // What is never loaded must be zero: its units then send zeros, which is what their columns expect. Called by all
-  // threads, with a barrier to follow.
+  // Padding units are never loaded, and must read zeros so that they send zeros: garbage could be NaN, which would
+  // survive the matrix's zero padding. Called by all threads, with a barrier to follow.
   ELMAN_DEVICE static void clear(Shared& shared) {
     auto* const words = reinterpret_cast<uint4*>(shared.loads);
     ELMAN_KEEP_LOOP

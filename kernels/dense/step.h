@@ -56,7 +56,7 @@ Status run_dense(const DenseStep& job, const Context& context) {
   return visit_real(sweep.dtype, [&]<class T>(T) {
     using Pass = ForwardPass<Cell, T, PackOf<T>>;
     const int64_t packs = sweep.groups() * sweep.units / Pass::V::kWidth;
-    return for_each_row(context, {packs, sweep.walk.sequences, sweep.units},
+    return for_each_row(context, {packs, sweep.batch.sequences, sweep.units},
                         StepTask<Pass>{{}, sweep, Pass::streams(sweep)});
   });
 }

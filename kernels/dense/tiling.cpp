@@ -88,7 +88,7 @@ std::optional<DenseTiling> tile_in_grid(const DenseProblem& problem, const GpuLi
     return std::nullopt;
   }
 
-  // Every block reads its tile's whole message in every round, so tiles are as thin as the same waves allow.
+  // Every block reads its tile's whole message in every round, so tiles have as few sequences as the same waves allow.
   const int64_t waves = ceil_div(problem.sequences, most_copies * at_once * kMmaSequences);
   const int64_t tile_sequences = ceil_div(problem.sequences, most_copies * at_once * waves);
   const int64_t tiles = round_up(ceil_div(problem.sequences, tile_sequences), at_once);  // the last may be empty

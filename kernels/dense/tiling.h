@@ -48,7 +48,8 @@ struct GridShape {
   double microseconds;     // of one tile's round, on an H100 in 16 bits
 
   [[nodiscard]] constexpr int fragments(int rows) const { return 2 * slices * bands * rows; }
-  // Loads come from DRAM, which is slower than a round, so they are requested this many turns ahead, less two.
+  // The depth of the load pipeline, in turns; a turn is one round of one tile. DRAM takes longer than a turn, so loads
+  // are requested 6 turns ahead with 8 stages, and 3 ahead with 4.
   [[nodiscard]] constexpr int stages() const { return rotates ? 4 : 8; }
   [[nodiscard]] constexpr bool takes(int value_bytes) const { return bands * value_bytes <= 8; }
 
@@ -93,7 +94,8 @@ struct ClusterShape {
 
   // Whether blocks exchange partial sums, and not messages (cluster_exchange.cuh).
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr bool scatters() const { return backward && products > 1; }
-  // Whether tiles may take turns. One consumer to a scheduler has no idle time to fill.
+  // Whether a block may interleave several tiles. Only the variant in which all 8 warps compute does; the one with
+  // producer warps takes a single tile.
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr bool rotates() const { return warps == kBlockWarps; }
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr int units() const { return warps * kWarpUnits; }
   [[nodiscard]] ELMAN_HOST_DEVICE constexpr int stages() const { return warps * value_bytes <= 8 ? 8 : 4; }

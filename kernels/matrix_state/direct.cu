@@ -23,9 +23,9 @@ class Panels {
 
   ELMAN_DEVICE Panels(const Chunk& chunk, int64_t sequence)
       : chunk_(chunk), sequence_(sequence), grad_state_(kState + of_state(chunk)) {
-    const Path path(chunk.cell.walk, sequence);
-    first_live_ = static_cast<int>(clamp(path.begin() - chunk.first, 0, chunk.steps));
-    end_live_ = static_cast<int>(clamp(path.end() - chunk.first, 0, chunk.steps));
+    const SequenceMask sequence_mask(chunk.cell.batch, sequence);
+    first_live_ = static_cast<int>(clamp(sequence_mask.begin() - chunk.first, 0, chunk.steps));
+    end_live_ = static_cast<int>(clamp(sequence_mask.end() - chunk.first, 0, chunk.steps));
   }
 
   [[nodiscard]] ELMAN_DEVICE int64_t sequence() const { return sequence_; }
@@ -102,7 +102,7 @@ struct DotsTile {
 };
 
 // The products below weigh other documents' rows by zero. Within its own, a NaN has gone into the dots.
-ELMAN_DEVICE bool must_scrub(const Chunk& chunk) { return static_cast<bool>(chunk.cell.walk.reset); }
+ELMAN_DEVICE bool must_scrub(const Chunk& chunk) { return static_cast<bool>(chunk.cell.batch.reset); }
 
 template <class T>
 struct FoldTile {
@@ -178,7 +178,7 @@ Status launch_tiles(const Chunk& chunk, const Context& context) {
     const int tiles = Tile<T>::count(chunk);
     using Product = typename Tile<T>::Product;
     const dim3 threads(kTeamThreads, Product::kThreads / kTeamThreads);
-    const Launch shape{dim3(chunk.cell.walk.sequences * tiles), threads, sizeof(Product), Start::kEarly};
+    const Launch shape{dim3(chunk.cell.batch.sequences * tiles), threads, sizeof(Product), Start::kEarly};
     return launch(tile_kernel<Tile<T>>, shape, context, chunk, tiles);
   });
 }

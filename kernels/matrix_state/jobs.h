@@ -23,8 +23,8 @@ namespace elman::kernels {
 inline constexpr int kMatrixChunk = 64;
 inline constexpr int kKeyGroup = 8;  // steps that one task keeps in registers
 
-// The steps of a chunk that lie between the same two cuts as a given one.
-struct alignas(8) Stretch {
+// The segment of a step, as in a segmented scan: the steps of its chunk that lie between the same two cuts.
+struct alignas(8) Segment {
   std::uint8_t begin, end;
   bool from_state;  // no cut before it: it sees the chunk's first state
   bool to_state;    // no cut after it: it reaches the chunk's last state
@@ -34,7 +34,7 @@ struct alignas(8) Stretch {
 // What is known of each slot at each step, laid out so that a loop over steps needs one pointer and constant offsets:
 // wide [B, N / kSlots, T, kFields, kSlots], with N and T rounded up to whole groups. In padding, the decays are 1 and
 // all else is 0.
-struct Sheet {
+struct Workspace {
   static constexpr int kSlots = 16;
   enum Field : std::uint8_t {
     kKeep,
@@ -69,7 +69,7 @@ struct Trace {
 
 struct MatrixState {
   DType dtype = DType::kFloat32;
-  Walk walk;
+  BatchInfo batch;
   int64_t slots = 0, channels = 0;  // N and H
   double scale = 1;
   bool backward = false;
@@ -97,9 +97,9 @@ struct Chunk {
   MatrixState cell;
   int64_t first = 0;
   int steps = 0, capacity = 0;  // C is the capacity; rows past `steps` are zero
-  Sheet sheet;
-  View stretches;  // Stretch [T rounded up, B, 1], contiguous in time
-  // Wide [N, N], contiguous and rounded up with zeros as the sheet is: the columns of W_r, or in backward its rows.
+  Workspace workspace;
+  View segments;  // Segment [T rounded up, B, 1], contiguous in time
+  // Wide [N, N], contiguous and rounded up with zeros as the workspace is: the columns of W_r, or in backward its rows.
   const void* matrix = nullptr;
   View rows, dots;
   Carry carry;
@@ -119,8 +119,8 @@ struct Chunk {
   [[nodiscard]] int64_t row_count() const { return grad_state_row() + (cell.backward ? cell.slots : 0); }
 };
 
-// Fills the sheet with what needs no state, for the whole sequence.
-struct OpenSheet : Chunk {};
+// Fills the workspace with what needs no state, for the whole sequence.
+struct FillWorkspace : Chunk {};
 
 // Brings the carry up to date, and fills the chunk's rows.
 struct LoadChunk : Chunk {};
@@ -149,7 +149,7 @@ struct Finish : Chunk {};
 // Copies grad_rows to grad_key and grad_query.
 struct StoreGradients : Chunk {};
 
-// The Direct jobs are for 16-bit types on the GPU. N is a multiple of 8, and the rows are in pieces (View::in_pieces).
+// The Direct jobs are for 16-bit types on the GPU. N is a multiple of 8, and the rows are View::vectorized.
 // They read the first state from `checkpoint`, and the gradient of the last from `rounded`.
 
 // The `dots` that other jobs read.

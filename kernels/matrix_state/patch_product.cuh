@@ -103,7 +103,7 @@ class PatchProduct : public PatchShare<kTeams> {
       ELMAN_UNROLL
       for (int i = 0; i < kRows; ++i) {
         const bool inside = row(i) >= patch.first_row && row(i) < patch.end_row && column() < patch.columns;
-        ptx::copy_or_zero_async(piece(i), patch.corner + (row(i) * patch.pitch + column()), inside);
+        ptx::copy_or_zero_async(vector(i), patch.corner + (row(i) * patch.pitch + column()), inside);
       }
     }
 
@@ -112,8 +112,8 @@ class PatchProduct : public PatchShare<kTeams> {
       const auto finite = [](std::uint32_t pair) { return pair & __vcmpne2(pair & kExponents, kExponents); };
       ELMAN_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const uint4 pairs = *piece(i);
-        *piece(i) = {finite(pairs.x), finite(pairs.y), finite(pairs.z), finite(pairs.w)};
+        const uint4 pairs = *vector(i);
+        *vector(i) = {finite(pairs.x), finite(pairs.y), finite(pairs.z), finite(pairs.w)};
       }
     }
 
@@ -128,7 +128,7 @@ class PatchProduct : public PatchShare<kTeams> {
     }
 
    private:
-    ELMAN_DEVICE uint4* piece(int i) { return reinterpret_cast<uint4*>(&values_[row(i)][column()]); }
+    ELMAN_DEVICE uint4* vector(int i) { return reinterpret_cast<uint4*>(&values_[row(i)][column()]); }
 
     alignas(16) T values_[kPatchSide][kPatchSide + kColumns];  // the padding keeps 8 rows off each other's banks
   };

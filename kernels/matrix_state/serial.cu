@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_
   // Threads past the last slot shadow the first, but send zeros and record nothing.
   const bool exists = slot < chunk.cell.slots;
   const Slots<S> slots(chunk, sequence, {exists ? slot : 0, 1});
-  // The sheet's padding makes whole turns of the parts.
+  // The workspace's padding makes whole turns of the parts.
   const int steps = static_cast<int>(round_up(chunk.steps, kParts));
   const auto step_at = [&](int place) {
     const int within = min(place, steps - 1);
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_
   // The parts take turns at groups of four columns.
   float4 weights[kQuads];
   const auto* const row = static_cast<const float*>(chunk.matrix) + slot;
-  const int pitch = static_cast<int>(chunk.sheet.slot_groups) * Sheet::kSlots;
+  const int pitch = static_cast<int>(chunk.workspace.slot_groups) * Workspace::kSlots;
   ELMAN_UNROLL
   for (int quad = 0; quad < kQuads; ++quad) {
     const int first = (quad * kParts + part) * 4;
@@ -80,11 +80,11 @@ __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_
   struct Turn {
     Step step;
     float keep;
-    Stretch stretch;
+    Segment segment;
   };
   const auto fetch = [&](int place) {
     const int step = step_at(place);
-    return Turn{Step::fetch(slots, step), slots.keep(step)[0], slots.stretch(step)};
+    return Turn{Step::fetch(slots, step), slots.keep(step)[0], slots.segment(step)};
   };
 
   Turn next = fetch(part);
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_
     next = fetch(first + kParts + part);
     const int step = step_at(first + part);
     const bool fresh =
-        Step::kBackward ? turn.stretch.end == step + 1 : turn.stretch.begin == step && !turn.stretch.from_state;
+        Step::kBackward ? turn.segment.end == step + 1 : turn.segment.begin == step && !turn.segment.from_state;
 
     float my_message = 0, my_product = 0;
     const auto take_turns = [&](unsigned cuts) {
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kSlots* kParts, 1) serial_kernel(const __grid_
 
 template <class S, class Step, int kSlots>
 Status launch_serial(const Chunk& chunk, const Context& context) {
-  const Launch shape{dim3(chunk.cell.walk.sequences), dim3(kSlots * kParts), sizeof(Shared<kSlots>), Start::kEarly};
+  const Launch shape{dim3(chunk.cell.batch.sequences), dim3(kSlots * kParts), sizeof(Shared<kSlots>), Start::kEarly};
   return launch(serial_kernel<S, Step, kSlots>, shape, context, chunk);
 }
 

@@ -28,15 +28,15 @@ struct SerialTask {
 
  private:
   [[nodiscard]] ELMAN_DEVICE V product(int step, int64_t sequence, Channels channels) const {
-    const int64_t pitch = chunk.sheet.slot_groups * Sheet::kSlots;
+    const int64_t pitch = chunk.workspace.slot_groups * Workspace::kSlots;
     const R* column = static_cast<const R*>(chunk.matrix) + channels.first;
     V total = 0;
     ELMAN_UNROLL_BY_4
-    for (int64_t first = 0; first < pitch; first += Sheet::kSlots) {
-      const R* messages = chunk.sheet.at<R>(chunk.first, sequence, first) + Sheet::offset(Step::kMessage, step);
+    for (int64_t first = 0; first < pitch; first += Workspace::kSlots) {
+      const R* messages = chunk.workspace.at<R>(chunk.first, sequence, first) + Workspace::offset(Step::kMessage, step);
       V part = 0;
       ELMAN_UNROLL
-      for (int i = 0; i < Sheet::kSlots; ++i, column += pitch) {
+      for (int i = 0; i < Workspace::kSlots; ++i, column += pitch) {
         part = part + widen<V>(read_whole<kWidth>(column)) * messages[i];
       }
       total = total + part;
@@ -48,9 +48,11 @@ struct SerialTask {
     if constexpr (Step::kBackward) {
       return slots.gradient_times(
           step, 0, [](int) { return V(0); },
-          [&](int later) { return slots.get(Sheet::kGradProbe, later) * slots.dot_key(chunk.key_row(later), step); });
+          [&](int later) {
+            return slots.get(Workspace::kGradProbe, later) * slots.dot_key(chunk.key_row(later), step);
+          });
     } else {
-      return slots.state_times(chunk.key_row(step), slots.stretch(step), step);
+      return slots.state_times(chunk.key_row(step), slots.segment(step), step);
     }
   }
 };
@@ -67,7 +69,7 @@ Status visit_serial_step(const Chunk& chunk, const Visitor& visitor) {
 
 template <class S, class Step>
 Status run_serial_phases(const Chunk& chunk, const Context& context) {
-  const Grid grid{int64_t{2} * chunk.steps, chunk.cell.walk.sequences, chunk.cell.slots};
+  const Grid grid{int64_t{2} * chunk.steps, chunk.cell.batch.sequences, chunk.cell.slots};
   return for_each_phase(context, grid, SerialTask<S, Step>{chunk});
 }
 

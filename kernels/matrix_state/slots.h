@@ -19,16 +19,16 @@ class Slots {
       : chunk_(chunk),
         sequence_(sequence),
         slots_(slots),
-        sheet_(chunk.sheet.at<R>(chunk.first, sequence, slots.first)),
-        stretches_(chunk.stretches.at<Stretch>(chunk.first, sequence, 0)),
+        workspace_(chunk.workspace.at<R>(chunk.first, sequence, slots.first)),
+        segments_(chunk.segments.at<Segment>(chunk.first, sequence, 0)),
         dots_(chunk.dots.at<R>(0, sequence, 0)),
         dots_pitch_(static_cast<int>(chunk.dots.step_stride)) {}
 
-  [[nodiscard]] ELMAN_DEVICE V get(Sheet::Field field, int step) const {
-    return widen<V>(read_whole<V::kWidth>(sheet_ + Sheet::offset(field, step)));
+  [[nodiscard]] ELMAN_DEVICE V get(Workspace::Field field, int step) const {
+    return widen<V>(read_whole<V::kWidth>(workspace_ + Workspace::offset(field, step)));
   }
-  ELMAN_DEVICE void put(Sheet::Field field, int step, V value) const {
-    write_whole(sheet_ + Sheet::offset(field, step), narrow<R>(value));
+  ELMAN_DEVICE void put(Workspace::Field field, int step, V value) const {
+    write_whole(workspace_ + Workspace::offset(field, step), narrow<R>(value));
   }
 
   // An array of N channels, or N of a wider one's from `offset` on.
@@ -37,9 +37,9 @@ class Slots {
     return {view, sequence_, {offset + slots_.first, slots_.count}};
   }
 
-  [[nodiscard]] ELMAN_DEVICE V keep(int step) const { return get(Sheet::kKeep, step); }
-  [[nodiscard]] ELMAN_DEVICE V w(int step) const { return get(Sheet::kW, step); }
-  [[nodiscard]] ELMAN_DEVICE Stretch stretch(int step) const { return stretches_[step]; }
+  [[nodiscard]] ELMAN_DEVICE V keep(int step) const { return get(Workspace::kKeep, step); }
+  [[nodiscard]] ELMAN_DEVICE V w(int step) const { return get(Workspace::kW, step); }
+  [[nodiscard]] ELMAN_DEVICE Segment segment(int step) const { return segments_[step]; }
   [[nodiscard]] ELMAN_DEVICE R scale() const { return static_cast<R>(chunk_.cell.scale); }
 
   // The dot product of a query or key, given by its row, with a key, the first state, or the last state's gradient.
@@ -51,7 +51,7 @@ class Slots {
 
   // The product of the keeps of a group's steps before `end`. There must be one.
   [[nodiscard]] ELMAN_DEVICE V decay_within(int group, int end) const {
-    return get(Sheet::kGroupDecay, (end < (group + 1) * kKeyGroup ? end : (group + 1) * kKeyGroup) - 1);
+    return get(Workspace::kGroupDecay, (end < (group + 1) * kKeyGroup ? end : (group + 1) * kKeyGroup) - 1);
   }
 
   // The same, through the later groups too.
@@ -64,11 +64,11 @@ class Slots {
     return product;
   }
 
-  // S times the vector in `row`, once the steps of `stretch` before `end` have been written.
-  [[nodiscard]] ELMAN_DEVICE V state_times(int row, Stretch stretch, int end) const {
-    V product = stretch.from_state ? dot_state(row) : V(0);
+  // S times the vector in `row`, once the steps of `segment` before `end` have been written.
+  [[nodiscard]] ELMAN_DEVICE V state_times(int row, Segment segment, int end) const {
+    V product = segment.from_state ? dot_state(row) : V(0);
     ELMAN_UNROLL_BY_8
-    for (int step = stretch.begin; step < end; ++step) product = keep(step) * product + w(step) * dot_key(row, step);
+    for (int step = segment.begin; step < end; ++step) product = keep(step) * product + w(step) * dot_key(row, step);
     return product;
   }
 
@@ -76,7 +76,7 @@ class Slots {
   // gradient is `last`; by_query(t) and by_key(t) are what step t's reading and probing add to it.
   template <class ByQuery, class ByKey>
   [[nodiscard]] ELMAN_DEVICE V gradient_times(int step, V last, const ByQuery& by_query, const ByKey& by_key) const {
-    const Stretch around = stretch(step);
+    const Segment around = segment(step);
     V product = around.to_state ? last : V(0);
     ELMAN_UNROLL_BY_8
     for (int later = around.end - 1; later > step; --later) {
@@ -89,11 +89,11 @@ class Slots {
   ELMAN_DEVICE void put_decay() const {
     Gate<V> whole{1, 0};
     ELMAN_UNROLL_BY_8
-    for (int step = 0; step < chunk_.steps; ++step) whole = whole.then({keep(step), get(Sheet::kLeak, step)});
+    for (int step = 0; step < chunk_.steps; ++step) whole = whole.then({keep(step), get(Workspace::kLeak, step)});
     const Strip<R, V> to = strip(chunk_.carry.decay);
     to.store(0, whole.keep);
     to.store(1, whole.leak);
-    to.store(2, stretch(0).from_state && stretch(0).to_state ? 0 : 1);
+    to.store(2, segment(0).from_state && segment(0).to_state ? 0 : 1);
   }
 
   // w as it is left in the last state.
@@ -103,7 +103,7 @@ class Slots {
     for (int i = 1; i < kKeyGroup; ++i) {
       if (step % kKeyGroup + i < kKeyGroup) left = left * keep(step + i);
     }
-    return stretch(step).to_state ? left : V(0);
+    return segment(step).to_state ? left : V(0);
   }
 
  private:
@@ -116,8 +116,8 @@ class Slots {
   const Chunk& chunk_;
   int64_t sequence_;
   Channels slots_;
-  R* sheet_;
-  const Stretch* stretches_;
+  R* workspace_;
+  const Segment* segments_;
   const R* dots_;
   int dots_pitch_;
 };
@@ -128,12 +128,12 @@ template <class S>
 struct ForwardStep {
   using V = PackOf<S>;
   static constexpr bool kBackward = false;
-  static constexpr Sheet::Field kMessage = Sheet::kR;
+  static constexpr Workspace::Field kMessage = Workspace::kR;
   V scale, leak, value;
   bool live;
 
   ELMAN_DEVICE static ForwardStep fetch(const Slots<S>& slots, int step) {
-    return {slots.scale(), slots.get(Sheet::kLeak, step), slots.get(Sheet::kV, step), slots.stretch(step).live};
+    return {slots.scale(), slots.get(Workspace::kLeak, step), slots.get(Workspace::kV, step), slots.segment(step).live};
   }
 
   [[nodiscard]] ELMAN_DEVICE V message(V sum) const { return live ? tanh(sum * scale) : V(0); }
@@ -142,8 +142,8 @@ struct ForwardStep {
 
   ELMAN_DEVICE void record(const Slots<S>& slots, int step, V product) const {
     const V squashed = v(product), w = multiple(product);
-    slots.put(Sheet::kV, step, squashed);
-    slots.put(Sheet::kW, step, w);
+    slots.put(Workspace::kV, step, squashed);
+    slots.put(Workspace::kW, step, w);
   }
 };
 
@@ -151,17 +151,17 @@ template <class S>
 struct BackwardStep {
   using V = PackOf<S>;
   static constexpr bool kBackward = true;
-  static constexpr Sheet::Field kMessage = Sheet::kGradValue;
+  static constexpr Workspace::Field kMessage = Workspace::kGradValue;
   V scale, leak, v, r, seed;
   bool live;
 
   ELMAN_DEVICE static BackwardStep fetch(const Slots<S>& slots, int step) {
     return {slots.scale(),
-            slots.get(Sheet::kLeak, step),
-            slots.get(Sheet::kV, step),
-            slots.get(Sheet::kR, step),
-            slots.get(Sheet::kGradValue, step),
-            slots.stretch(step).live};
+            slots.get(Workspace::kLeak, step),
+            slots.get(Workspace::kV, step),
+            slots.get(Workspace::kR, step),
+            slots.get(Workspace::kGradValue, step),
+            slots.segment(step).live};
   }
 
   [[nodiscard]] ELMAN_DEVICE V message(V sum) const {
@@ -170,7 +170,7 @@ struct BackwardStep {
   [[nodiscard]] ELMAN_DEVICE V multiple(V product) const { return live ? product * (tanh_slope(r) * scale) : V(0); }
 
   ELMAN_DEVICE void record(const Slots<S>& slots, int step, V product) const {
-    slots.put(Sheet::kGradProbe, step, multiple(product));
+    slots.put(Workspace::kGradProbe, step, multiple(product));
   }
 };
 

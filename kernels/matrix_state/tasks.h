@@ -18,7 +18,7 @@ template <template <class> class Task, class Job>
 Status for_each_pack_of(const Job& job, const MatrixState& cell, int64_t rows, int64_t channels,
                         const Context& context) {
   return visit_real(cell.dtype, [&]<class T>(T) {
-    return for_each_pack(context, {rows, cell.walk.sequences, channels, /*chained=*/true}, Task<T>{job});
+    return for_each_pack(context, {rows, cell.batch.sequences, channels, /*chained=*/true}, Task<T>{job});
   });
 }
 
@@ -26,7 +26,7 @@ template <template <class> class Task, class Job>
 Status for_each_row_of(const Job& job, const MatrixState& cell, int64_t rows, int64_t channels,
                        const Context& context) {
   return visit_real(cell.dtype, [&]<class T>(T) {
-    return for_each_row(context, {rows, cell.walk.sequences, channels, /*chained=*/true}, Task<T>{job});
+    return for_each_row(context, {rows, cell.batch.sequences, channels, /*chained=*/true}, Task<T>{job});
   });
 }
 

@@ -1,4 +1,4 @@
-// Dot products of a few rows of weights with a few vectors, for products too thin to be worth a call of BLAS.
+// Dot products of a few rows of weights with a few vectors, for products too small to be worth a call of BLAS.
 #pragma once
 
 #include "common/for_each.h"
@@ -6,7 +6,7 @@
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-// A team member's part of each product, as [vectors][rows]. All rows are plain, as projection/thin.h defines it.
+// A team member's part of each product, as [vectors][rows]. All rows are plain, as projection/gemv.h defines it.
 template <class T, class S, int kRows, int kVectors>
 ELMAN_DEVICE auto dot_parts(Team team, const Array<const T*, kRows>& rows, const Array<const S*, kVectors>& vectors,
                             int size) {

@@ -1,6 +1,8 @@
 // The scan h = keep h + add, where a cell (cells/scan_cells.h) makes keep and add from its inputs.
 //
-// Time is cut into chunks. Forward saves the state that enters each chunk, and backward recomputes the others from it.
+// Time is divided into chunks of 16 steps. A chunk is first reduced to its aggregate, the one affine map that its steps
+// amount to. Aggregates then give each chunk its carry, the state that enters it (CUB's "prefix"), and the chunk is
+// scanned from there. Forward saves each carry as a checkpoint, and backward recomputes the states between them.
 #pragma once
 
 #include "cells/list.h"
@@ -9,20 +11,21 @@
 
 namespace elman::kernels {
 
-inline constexpr int kScanChunk = Marks::kSteps, kMostScanInputs = 3;
+inline constexpr int kScanChunk = StepMask::kSteps, kMostScanInputs = 3;
 
 // How the GPU divides the work. A warp takes one column, which is 32 channels of one sequence, a chunk at a time.
 struct ScanPlan {
   static constexpr int kColumnChannels = 32;
-  // A block that relays reads every other's span in every round, so there must be few.
-  static constexpr int kMostRelaySegments = 32, kRingTurns = 4 * kMostRelaySegments;
+  // A block that looks back reads the aggregate of every other block of its column, so those must be few.
+  static constexpr int kMostLookBackBlocks = 32, kRingSlots = 4 * kMostLookBackBlocks;
 
   int block_columns = 1;
-  int slices = 1;    // warps of a block that share a column
-  int segments = 1;  // blocks that share a column
-  // They take turns, all at once on the GPU; or else they read the inputs twice. For a float state and one block
-  // column. A block then has one more warp than slices.
-  bool relays = false;
+  int warps_per_column = 1;   // warps of a block that share a column
+  int blocks_per_column = 1;  // blocks that share a column
+  // How several blocks share a column. With look-back (look_back.cuh) they do it in one pass, and each has one warp
+  // more than warps_per_column; that needs a float state, and block_columns = 1. Without, they take two launches
+  // (block_scan.cuh).
+  bool looks_back = false;
 };
 
 // Views are [T, B, H] in `dtype` unless they say otherwise. Nothing that is written may overlap anything else.
@@ -31,7 +34,7 @@ struct Scan {
 
   ScanCell cell = ScanCell::kLinear;
   DType dtype = DType::kFloat32, first_dtype = DType::kFloat32;  // the latter is that of inputs[0] and its gradient
-  Walk walk;
+  BatchInfo batch;
   int64_t channels = 0;
   bool backward = false, self_gate = false;
 
@@ -49,23 +52,23 @@ struct Scan {
 
   // CUDA only.
   ScanPlan plan;
-  View summaries;         // scratch, wide [summary_rows(), B, H]
-  void* relay = nullptr;  // scratch of relay_bytes()
-  static constexpr int kSummaryRows = 4;
+  View aggregates;       // scratch of the two-launch scan, wide [aggregate_rows(), B, H]
+  void* ring = nullptr;  // scratch of the look-back, ring_bytes() long
+  static constexpr int kAggregateRows = 4;
 
   [[nodiscard]] ELMAN_HOST_DEVICE int chunks() const {
-    return static_cast<int>(static_cast<std::uint64_t>(walk.steps + kScanChunk - 1) / kScanChunk);  // just a shift
+    return static_cast<int>(static_cast<std::uint64_t>(batch.steps + kScanChunk - 1) / kScanChunk);  // just a shift
   }
   [[nodiscard]] ELMAN_HOST_DEVICE int64_t columns() const {
-    return walk.sequences * ceil_div(channels, ScanPlan::kColumnChannels);
+    return batch.sequences * ceil_div(channels, ScanPlan::kColumnChannels);
   }
-  [[nodiscard]] int64_t parts() const { return int64_t{plan.slices} * plan.segments; }
-  [[nodiscard]] int64_t relay_bytes() const {
-    constexpr int64_t kSpanBytes = 16 * ScanPlan::kColumnChannels;
-    return plan.relays ? columns() * ScanPlan::kRingTurns * kSpanBytes : 0;
+  [[nodiscard]] int64_t parts() const { return int64_t{plan.warps_per_column} * plan.blocks_per_column; }
+  [[nodiscard]] int64_t ring_bytes() const {
+    constexpr int64_t kAggregateBytes = 16 * ScanPlan::kColumnChannels;
+    return plan.looks_back ? columns() * ScanPlan::kRingSlots * kAggregateBytes : 0;
   }
-  [[nodiscard]] int64_t summary_rows() const {
-    return plan.segments > 1 && !plan.relays ? kSummaryRows * (plan.segments + parts()) : 0;
+  [[nodiscard]] int64_t aggregate_rows() const {
+    return plan.blocks_per_column > 1 && !plan.looks_back ? kAggregateRows * (plan.blocks_per_column + parts()) : 0;
   }
 };
 

@@ -1,8 +1,8 @@
 // Launches the kernels that a scan's plan asks for.
 #pragma once
 
-#include "scan/kernel.cuh"
-#include "scan/relay.cuh"
+#include "scan/block_scan.cuh"
+#include "scan/look_back.cuh"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
@@ -10,21 +10,21 @@ inline namespace ELMAN_TARGET {
 template <class Sweep>
 Status launch_sweep(const Scan& job, const Context& context) {
   const ScanPlan& plan = job.plan;
-  const Routes<Sweep> routes(job);
-  Launch shape{.blocks = dim3(ceil_div(job.columns(), plan.block_columns), plan.segments),
-               .threads = dim3(kWarpSize, plan.slices, plan.block_columns),
-               .shared_bytes = int64_t{sizeof(WarpMemory<Sweep>)} * plan.slices * plan.block_columns};
+  const TileLayout<Sweep> layout(job);
+  Launch shape{.blocks = dim3(ceil_div(job.columns(), plan.block_columns), plan.blocks_per_column),
+               .threads = dim3(kWarpSize, plan.warps_per_column, plan.block_columns),
+               .shared_bytes = int64_t{sizeof(WarpMemory<Sweep>)} * plan.warps_per_column * plan.block_columns};
   if constexpr (sizeof(typename Sweep::V) == sizeof(float)) {
-    if (plan.relays) {
-      ++shape.threads.y;  // the courier
-      shape.shared_bytes = RelayMemory<Sweep>::bytes(plan.slices);
+    if (plan.looks_back) {
+      ++shape.threads.y;  // the look-back warp
+      shape.shared_bytes = LookBackMemory<Sweep>::bytes(plan.warps_per_column);
       shape.start = Start::kTogether;
-      return launch(relay_kernel<Sweep>, shape, context, job, routes);
+      return launch(look_back_kernel<Sweep>, shape, context, job, layout);
     }
   }
   Status status;
-  if (plan.segments > 1) status = launch(scan_kernel<Sweep, Stage::kSummarise>, shape, context, job, routes);
-  return status.error != nullptr ? status : launch(scan_kernel<Sweep, Stage::kScan>, shape, context, job, routes);
+  if (plan.blocks_per_column > 1) status = launch(scan_kernel<Sweep, Stage::kReduce>, shape, context, job, layout);
+  return status.error != nullptr ? status : launch(scan_kernel<Sweep, Stage::kScan>, shape, context, job, layout);
 }
 
 template <template <class, class, class> class Direction>

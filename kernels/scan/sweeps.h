@@ -1,28 +1,29 @@
-// One pack of channels on its way through the chunks of a scan, forward or backward. For each chunk a driver calls
+// The arithmetic of the scan, forward and backward, for one pack of channels. The CPU and the GPU drive it alike. For
+// each chunk they call
 //
-//   heading(chunk)         to look up its marks and, going backward, its checkpoint,
-//   absorb(heading, tile)  to read it and get its Span,
-//   replay(carry, tile)    to write its results, once the carry that enters it is known.
+//   chunk_info(visit)   to look up its mask and, going backward, its checkpoint;
+//   reduce(...)         to read its tile, and get its aggregate and each step's coefficients;
+//   scan(...)           to write its results, once the carry that enters it is known.
 //
-// Carries pass from chunk to chunk through spans alone, so rounding does not pile up step by step. A tile gives access
-// to a chunk's rows: inputs(i), grad_y(i), put_y(i, y) and put_grads(i, grads).
+// The carry passes from chunk to chunk through aggregates alone, so rounding does not pile up step by step. A tile
+// gives access to a chunk's rows: inputs(i), grad_y(i), put_y(i, y) and put_grads(i, grads).
 #pragma once
 
 #include "cells/scan_cells.h"
 #include "common/strip.h"
+#include "scan/affine_map.h"
 #include "scan/jobs.h"
-#include "scan/span.h"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-// Stands in for Marks where there are none, and compiles to nothing.
-struct NoMarks {
+// Stands in for the StepMask of a chunk with no padding and no reset, and compiles to nothing.
+struct NoMask {
   [[nodiscard]] ELMAN_DEVICE static bool idle(int /*i*/) { return false; }
   [[nodiscard]] ELMAN_DEVICE static bool cut_before(int /*i*/) { return false; }
 };
 
-// What both directions share.
+// What both directions share. T is the stored type, and First that of the first input, which may be wider.
 template <class CellType, class StoredType, class FirstType>
 class Sweep {
  public:
@@ -31,7 +32,7 @@ class Sweep {
   using First = FirstType;
   using V = PackOf<T>;
   using Inputs = Array<V, Cell::kInputs>;
-  using Run = Span<V, Cell::kContracts>;
+  using Aggregate = AffineMap<V, Cell::kContracts>;
 
   ELMAN_DEVICE Sweep(const Scan& job, int64_t sequence, Channels channels)
       : job_(job), sequence_(sequence), channels_(channels) {
@@ -44,12 +45,12 @@ class Sweep {
  protected:
   [[nodiscard]] ELMAN_DEVICE bool self_gates() const { return Cell::kCanSelfGate && job_.self_gate; }
   [[nodiscard]] ELMAN_DEVICE V past_last_cut(V h) const {
-    return Path(job_.walk, sequence_).cut_before(job_.walk.steps) ? V(0) : h;
+    return SequenceMask(job_.batch, sequence_).cut_before(job_.batch.steps) ? V(0) : h;
   }
 
-  [[nodiscard]] ELMAN_DEVICE Marks marks_of(int chunk) const {
-    const bool plain = !job_.walk.lengths && !job_.walk.reset && chunk + 1 < job_.chunks();
-    return plain ? Marks{} : Path(job_.walk, sequence_).marks(int64_t{chunk} * kScanChunk);
+  [[nodiscard]] ELMAN_DEVICE StepMask mask_of(int chunk) const {
+    const bool plain = !job_.batch.lengths && !job_.batch.reset && chunk + 1 < job_.chunks();
+    return plain ? StepMask{} : SequenceMask(job_.batch, sequence_).step_mask(int64_t{chunk} * kScanChunk);
   }
 
   [[nodiscard]] ELMAN_DEVICE Inputs biased(Inputs z) const {
@@ -77,17 +78,17 @@ class ForwardSweepOf : public Sweep<Cell, T, First> {
   using Base = Sweep<Cell, T, First>;
 
  public:
-  using typename Base::Run;
+  using typename Base::Aggregate;
   using typename Base::V;
   static constexpr bool kBackward = false;
 
-  struct Heading {
+  struct ChunkInfo {
     int chunk;
-    Marks marks;
+    StepMask mask;
   };
 
-  // What absorb() leaves for replay().
-  struct Absorbed {
+  // What reduce() leaves for scan().
+  struct Coefficients {
     V keep[kSteps], add[kSteps];
   };
 
@@ -98,30 +99,30 @@ class ForwardSweepOf : public Sweep<Cell, T, First> {
   ELMAN_DEVICE void put_sums(int64_t /*part*/) const {}
 
   // `visit` counts chunks in the order that the sweep takes them.
-  [[nodiscard]] ELMAN_DEVICE Heading heading(int visit) const { return {visit, this->marks_of(visit)}; }
+  [[nodiscard]] ELMAN_DEVICE ChunkInfo chunk_info(int visit) const { return {visit, this->mask_of(visit)}; }
 
-  template <class MarksType, class Tile>
-  ELMAN_DEVICE Run absorb(const Heading& /*heading*/, MarksType marks, const Tile& tile, Absorbed& steps) const {
-    Run span;
+  template <class Mask, class Tile>
+  ELMAN_DEVICE Aggregate reduce(const ChunkInfo& /*info*/, Mask mask, const Tile& tile, Coefficients& steps) const {
+    Aggregate aggregate;
     ELMAN_UNROLL
     for (int i = 0; i < kSteps; ++i) {
-      const Step<V> step = Base::step_unless(marks.idle(i), this->biased(tile.inputs(i)));
+      const Step<V> step = Base::step_unless(mask.idle(i), this->biased(tile.inputs(i)));
       steps.keep[i] = step.gate.keep;
       steps.add[i] = step.add;
-      span.cut |= marks.cut_before(i);
-      span.add = step.gate.keep * (marks.cut_before(i) ? V(0) : span.add) + step.add;
-      span.multiply(step.gate);
+      aggregate.cut |= mask.cut_before(i);
+      aggregate.add = step.gate.keep * (mask.cut_before(i) ? V(0) : aggregate.add) + step.add;
+      aggregate.multiply(step.gate);
     }
-    return span;
+    return aggregate;
   }
 
-  template <class MarksType, class Tile>
-  ELMAN_DEVICE void replay(const Heading& heading, MarksType marks, const Absorbed& steps, V h, Tile& tile) const {
-    if (this->job_.checkpoints && heading.chunk >= 0) this->wide(this->job_.checkpoints).store(heading.chunk, h);
+  template <class Mask, class Tile>
+  ELMAN_DEVICE void scan(const ChunkInfo& info, Mask mask, const Coefficients& steps, V h, Tile& tile) const {
+    if (this->job_.checkpoints && info.chunk >= 0) this->wide(this->job_.checkpoints).store(info.chunk, h);
     ELMAN_UNROLL
     for (int i = 0; i < kSteps; ++i) {
-      h = steps.keep[i] * (marks.cut_before(i) ? V(0) : h) + steps.add[i];
-      tile.put_y(i, marks.idle(i) ? V(0) : output(h));
+      h = steps.keep[i] * (mask.cut_before(i) ? V(0) : h) + steps.add[i];
+      tile.put_y(i, mask.idle(i) ? V(0) : output(h));
     }
   }
 
@@ -139,25 +140,25 @@ class ForwardSweepOf : public Sweep<Cell, T, First> {
 template <class Cell, class T, class First>
 using ForwardSweep = ForwardSweepOf<Cell, T, First, kScanChunk>;
 
-// The carry is the gradient of the state. Through a step it goes g = conj(keep) (g + what y contributes): the same
-// scan.
+// The carry is the gradient of the state. Going back through a step, g becomes conj(keep) (g + what y contributes),
+// which is again a scan of affine maps.
 template <class Cell, class T, class First>
 class BackwardSweep : public Sweep<Cell, T, First> {
   using Base = Sweep<Cell, T, First>;
 
  public:
+  using typename Base::Aggregate;
   using typename Base::Inputs;
-  using typename Base::Run;
   using typename Base::V;
   static constexpr bool kBackward = true;
 
-  struct Heading {
+  struct ChunkInfo {
     int chunk;
-    Marks marks;
+    StepMask mask;
     V checkpoint;
   };
 
-  struct Absorbed {
+  struct Coefficients {
     V keep[kScanChunk], from_y[kScanChunk];
     Inputs slopes[kScanChunk];
   };
@@ -176,20 +177,21 @@ class BackwardSweep : public Sweep<Cell, T, First> {
     for (int k = 0; k < Cell::kInputs; ++k) this->wide(this->job_.grad_sums).store(part * Cell::kInputs + k, sums_[k]);
   }
 
-  [[nodiscard]] ELMAN_DEVICE Heading heading(int visit) const {
+  [[nodiscard]] ELMAN_DEVICE ChunkInfo chunk_info(int visit) const {
     const int chunk = this->job_.chunks() - 1 - visit;
-    return {chunk, this->marks_of(chunk), this->wide(this->job_.checkpoints)[chunk]};
+    return {chunk, this->mask_of(chunk), this->wide(this->job_.checkpoints)[chunk]};
   }
 
-  // Recomputes the states, first to last. In that order each step goes in front of the gradient's span.
-  template <class MarksType, class Tile>
-  ELMAN_DEVICE Run absorb(const Heading& heading, MarksType marks, const Tile& tile, Absorbed& steps) const {
-    V h = heading.checkpoint, states[kScanChunk], leaks[kScanChunk];
+  // Recomputes the states from the checkpoint, first to last. The gradient flows the other way, so each step is
+  // composed in front of the aggregate so far.
+  template <class Mask, class Tile>
+  ELMAN_DEVICE Aggregate reduce(const ChunkInfo& info, Mask mask, const Tile& tile, Coefficients& steps) const {
+    V h = info.checkpoint, states[kScanChunk], leaks[kScanChunk];
     ELMAN_UNROLL
     for (int i = 0; i < kScanChunk; ++i) {
       const Inputs z = this->biased(tile.inputs(i));
-      const Step<V> step = Base::step_unless(marks.idle(i), z);
-      h = marks.cut_before(i) ? V(0) : h;
+      const Step<V> step = Base::step_unless(mask.idle(i), z);
+      h = mask.cut_before(i) ? V(0) : h;
       steps.slopes[i] = Cell::slopes(z, step, h);
       states[i] = h = step.gate.keep * h + step.add;
       steps.keep[i] = conj(step.gate.keep);
@@ -197,19 +199,19 @@ class BackwardSweep : public Sweep<Cell, T, First> {
     }
 
     // In a loop of its own, or the chains of dependent operations would be too long for a CPU to overlap.
-    Run span;
+    Aggregate aggregate;
     ELMAN_UNROLL
     for (int i = 0; i < kScanChunk; ++i) {
-      steps.from_y[i] = marks.idle(i) ? V(0) : through_output(states[i], tile.grad_y(i));
-      span.cut |= marks.cut_before(i);
-      span.multiply({steps.keep[i], leaks[i]});
-      span.add = span.cut ? span.add : span.add + span.gate.keep * steps.from_y[i];
+      steps.from_y[i] = mask.idle(i) ? V(0) : through_output(states[i], tile.grad_y(i));
+      aggregate.cut |= mask.cut_before(i);
+      aggregate.multiply({steps.keep[i], leaks[i]});
+      aggregate.add = aggregate.cut ? aggregate.add : aggregate.add + aggregate.gate.keep * steps.from_y[i];
     }
-    return span;
+    return aggregate;
   }
 
-  template <class MarksType, class Tile>
-  ELMAN_DEVICE void replay(const Heading& /*heading*/, MarksType marks, const Absorbed& steps, V grad, Tile& tile) {
+  template <class Mask, class Tile>
+  ELMAN_DEVICE void scan(const ChunkInfo& /*info*/, Mask mask, const Coefficients& steps, V grad, Tile& tile) {
     Inputs sums{};
     ELMAN_UNROLL
     for (int i = kScanChunk - 1; i >= 0; --i) {
@@ -217,11 +219,11 @@ class BackwardSweep : public Sweep<Cell, T, First> {
       Inputs grads;
       ELMAN_UNROLL_EVERYWHERE
       for (int k = 0; k < Cell::kInputs; ++k) {
-        grads[k] = marks.idle(i) ? V(0) : grad * conj(steps.slopes[i][k]);
+        grads[k] = mask.idle(i) ? V(0) : grad * conj(steps.slopes[i][k]);
         sums[k] = sums[k] + grads[k];
       }
       tile.put_grads(i, grads);
-      grad = marks.cut_before(i) ? V(0) : grad * steps.keep[i];
+      grad = mask.cut_before(i) ? V(0) : grad * steps.keep[i];
     }
     ELMAN_UNROLL_EVERYWHERE
     for (int k = 0; k < Cell::kInputs; ++k) sums_[k] = sums_[k] + sums[k];
@@ -242,11 +244,11 @@ class BackwardSweep : public Sweep<Cell, T, First> {
 
 // A whole chunk, for a driver that already has its carry. Returns the next chunk's.
 template <class Sweep, class V, class Tile>
-ELMAN_DEVICE V take_chunk(Sweep& sweep, const typename Sweep::Heading& heading, V carry, const Tile& tile) {
-  typename Sweep::Absorbed steps;
-  const auto span = sweep.absorb(heading, heading.marks, tile, steps);
-  sweep.replay(heading, heading.marks, steps, carry, tile);
-  return span.apply(carry);
+ELMAN_DEVICE V take_chunk(Sweep& sweep, const typename Sweep::ChunkInfo& info, V carry, const Tile& tile) {
+  typename Sweep::Coefficients steps;
+  const auto aggregate = sweep.reduce(info, info.mask, tile, steps);
+  sweep.scan(info, info.mask, steps, carry, tile);
+  return aggregate.apply(carry);
 }
 
 // Calls visitor(std::type_identity<Sweep>{}) with the sweep for the job's cell and types.

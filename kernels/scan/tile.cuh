@@ -1,4 +1,5 @@
-// A warp's chunk in shared memory. Each lane works on one channel, and results take the place of inputs.
+// A tile: one chunk of one column in shared memory, with a plane of [steps, lanes] for each array. Each lane works on
+// one channel, and results overwrite the inputs.
 #pragma once
 
 #include "common/cuda/launch.cuh"

@@ -1,96 +1,97 @@
-// One warp on its way through the chunks of a column, as both scan kernels drive it.
+// What one warp does with its chunks, in both scan kernels: prefetch a tile, reduce it, scan it, and store the results.
 #pragma once
 
-#include "scan/porter.cuh"
 #include "scan/sweeps.h"
+#include "scan/tile_copy.cuh"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-// A span as it is kept in memory.
-template <class Run>
-struct alignas(16) StoredSpan {
-  using V = decltype(Run::add);
-  Array<V, Scan::kSummaryRows> rows;
+// An aggregate in shared or global memory: keep, leak, add, and the cut flag as a number.
+template <class Aggregate>
+struct alignas(16) StoredAggregate {
+  using V = decltype(Aggregate::add);
+  Array<V, Scan::kAggregateRows> rows;
 
-  ELMAN_DEVICE static StoredSpan of(const Run& span) {
-    return {span.gate.keep, span.gate.leak, span.add, V(span.cut ? 1 : 0)};
+  ELMAN_DEVICE static StoredAggregate of(const Aggregate& aggregate) {
+    return {aggregate.gate.keep, aggregate.gate.leak, aggregate.add, V(aggregate.cut ? 1 : 0)};
   }
 
-  [[nodiscard]] ELMAN_DEVICE Run open() const {
-    const StoredSpan copy = *this;  // in one load
+  [[nodiscard]] ELMAN_DEVICE Aggregate unpack() const {
+    const StoredAggregate copy = *this;  // in one load
     return {{copy.rows[0], copy.rows[1]}, copy.rows[2], abs(copy.rows[3])[0] != 0};
   }
 
-  template <class Summaries>
-  ELMAN_DEVICE static Run load(const Summaries& summaries, unsigned index) {
-    StoredSpan stored;
+  template <class Aggregates>
+  ELMAN_DEVICE static Aggregate load(const Aggregates& aggregates, unsigned index) {
+    StoredAggregate stored;
     ELMAN_UNROLL
-    for (int i = 0; i < Scan::kSummaryRows; ++i) stored.rows[i] = summaries[index * Scan::kSummaryRows + i];
-    return stored.open();
+    for (int i = 0; i < Scan::kAggregateRows; ++i) stored.rows[i] = aggregates[index * Scan::kAggregateRows + i];
+    return stored.unpack();
   }
 
-  template <class Summaries>
-  ELMAN_DEVICE void store(const Summaries& summaries, unsigned index) const {
+  template <class Aggregates>
+  ELMAN_DEVICE void store(const Aggregates& aggregates, unsigned index) const {
     ELMAN_UNROLL
-    for (int i = 0; i < Scan::kSummaryRows; ++i) summaries.store(index * Scan::kSummaryRows + i, rows[i]);
+    for (int i = 0; i < Scan::kAggregateRows; ++i) aggregates.store(index * Scan::kAggregateRows + i, rows[i]);
   }
 };
 
-// A sweep with two tiles, so that one travels while the other is worked on. Rounds take them in turn.
+// A sweep with a two-stage pipeline: one tile loads while the other is worked on. Round r uses stage r % 2.
 template <class Sweep>
 class Worker : public Sweep {
  public:
-  using typename Sweep::Absorbed;
-  using typename Sweep::Heading;
-  using typename Sweep::Run;
+  using typename Sweep::Aggregate;
+  using typename Sweep::ChunkInfo;
+  using typename Sweep::Coefficients;
   using typename Sweep::V;
   using Tiles = Tile<Sweep>[2];
 
-  ELMAN_DEVICE Worker(const Scan& job, const Routes<Sweep>& routes, const Column& column, Tiles& tiles)
+  ELMAN_DEVICE Worker(const Scan& job, const TileLayout<Sweep>& layout, const Column& column, Tiles& tiles)
       : Sweep(job, column.sequence, pack_at(column.first_channel + threadIdx.x, 1, job.channels)),
         tiles_(tiles),
-        porter_(job, routes, column) {}
+        copier_(job, layout, column) {}
 
-  // Starts to load a round's tile. A visit that is not `wanted` gets chunk -1, which is idle.
-  ELMAN_DEVICE Heading request(int round, int visit, bool wanted) const {
-    Heading heading{};
-    heading.chunk = -1;
-    heading.marks = Marks::all_idle();
+  // Starts to load a round's tile. `visit` counts chunks in the sweep's order. If it is not `wanted`, as past the last
+  // chunk, the round gets chunk -1, whose steps all do nothing.
+  ELMAN_DEVICE ChunkInfo prefetch(int round, int visit, bool wanted) const {
+    ChunkInfo info{};
+    info.chunk = -1;
+    info.mask = StepMask::all_idle();
     __syncwarp();
     if (wanted) {
-      heading = this->heading(visit);
-      porter_.template move<kIn>(tiles_[round & 1], heading.chunk);
+      info = this->chunk_info(visit);
+      copier_.template copy<kLoad>(tiles_[round & 1], info.chunk);
     }
     ptx::commit_copies();
-    return heading;
+    return info;
   }
 
-  // Waits for the round's tile, though not for the kLater that were requested since.
+  // Waits for the round's tile, and reduces it. kLater newer prefetches may stay in flight.
   template <int kLater>
-  ELMAN_DEVICE Run absorb(int round, const Heading& heading, Absorbed& steps) const {
+  ELMAN_DEVICE Aggregate reduce(int round, const ChunkInfo& info, Coefficients& steps) const {
     ptx::await_copies<kLater>();
     __syncwarp();
     const Tile<Sweep>& tile = tiles_[round & 1];
-    return heading.marks.any() ? Sweep::absorb(heading, heading.marks, tile, steps)
-                               : Sweep::absorb(heading, NoMarks{}, tile, steps);
+    return info.mask.any() ? Sweep::reduce(info, info.mask, tile, steps) : Sweep::reduce(info, NoMask{}, tile, steps);
   }
 
-  // The results leave through the tile that `round` has absorbed.
-  ELMAN_DEVICE void replay(int round, const Heading& heading, const Absorbed& steps, V entering) {
+  // Scans a reduced chunk from the carry `entering`. The results go out through the stage of `round`, whose inputs
+  // reduce() has already read.
+  ELMAN_DEVICE void scan(int round, const ChunkInfo& info, const Coefficients& steps, V entering) {
     Tile<Sweep>& tile = tiles_[round & 1];
-    if (heading.marks.any()) {
-      Sweep::replay(heading, heading.marks, steps, entering, tile);
+    if (info.mask.any()) {
+      Sweep::scan(info, info.mask, steps, entering, tile);
     } else {
-      Sweep::replay(heading, NoMarks{}, steps, entering, tile);
+      Sweep::scan(info, NoMask{}, steps, entering, tile);
     }
     __syncwarp();
-    if (heading.chunk >= 0) porter_.template move<kOut>(tile, heading.chunk);
+    if (info.chunk >= 0) copier_.template copy<kStore>(tile, info.chunk);
   }
 
  private:
   Tiles& tiles_;
-  Porter<Sweep> porter_;
+  TileCopier<Sweep> copier_;
 };
 
 }  // namespace ELMAN_TARGET

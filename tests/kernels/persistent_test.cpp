@@ -43,7 +43,7 @@ template <class T>
 struct Arrays {
   DenseSweep sizes;
   DenseLayout layout = layout_of(sizes.cell);
-  int64_t steps = sizes.walk.steps, sequences = sizes.walk.sequences, units = sizes.units, groups = sizes.groups();
+  int64_t steps = sizes.batch.steps, sequences = sizes.batch.sequences, units = sizes.units, groups = sizes.groups();
   int64_t pitch = round_up(units, DensePersistent::kRowMultiple);
 
   Twin<T> loads{layout.loads(sizes.backward) * steps, sequences, groups * pitch};
@@ -58,7 +58,7 @@ struct Arrays {
 
   DenseSweep on(Side side, bool masked) {
     DenseSweep sweep = sizes;
-    if (masked) sweep.walk.lengths = lengths.on(side), sweep.walk.reset = reset.on(side);
+    if (masked) sweep.batch.lengths = lengths.on(side), sweep.batch.reset = reset.on(side);
     int loaded = 0, stored = 0, bias = 0;
     const auto load = [&] { return GroupedView{loads.on(side).template from<T>(loaded++ * steps), pitch}; };
     const auto store = [&] { return GroupedView{stores.on(side).template from<T>(stored++ * steps), pitch}; };
@@ -125,13 +125,13 @@ class Persistent : public OnGpu<T> {
     sweep.backward = one_in(2);
     sweep.option = one_in(2);
     sweep.tf32 = sizeof(T) == 4 && one_in(2);
-    sweep.walk.reverse = one_in(2);
+    sweep.batch.reverse = one_in(2);
     sweep.directions = one_in(3) ? 2 : 1;
     sweep.heads = one_in(6) ? 3 : 1;
     sweep.units = this->size_up_to(most_units);
     const int64_t row = sweep.units * sweep.groups() * layout_of(sweep.cell).products;
-    sweep.walk.sequences = this->size_up_to(clamp(400000 / row, 20, one_in(12) ? 5000 : 300));
-    sweep.walk.steps = this->size_up_to(clamp(100000 / sweep.walk.sequences / row, 6, 200));
+    sweep.batch.sequences = this->size_up_to(clamp(400000 / row, 20, one_in(12) ? 5000 : 300));
+    sweep.batch.steps = this->size_up_to(clamp(100000 / sweep.batch.sequences / row, 6, 200));
     return sweep;
   }
 
@@ -185,7 +185,7 @@ class Persistent : public OnGpu<T> {
     }
     if (hostile) return;
 
-    must(run_on_cpu(DenseOnThreads{arrays.on(Side::kCpu, masked)}, this->cpu()));
+    must(run_on_cpu(DenseCpu{arrays.on(Side::kCpu, masked)}, this->cpu()));
     const double tolerance = sizes.tf32 ? 2e-3 : this->kTolerance;
     arrays.drop_unspecified(static_cast<T*>(arrays.stores.on(Side::kCpu).data), masked);
     EXPECT_LE(arrays.stores.error_of(first.stores), tolerance);
@@ -207,8 +207,8 @@ class Persistent : public OnGpu<T> {
       std::erase_if(tilings, [&](const DenseTiling& tiling) { return tiling.exchange != exchange; });
       if (tilings.empty()) continue;
       const DenseTiling& tiling = tilings[this->random_() % tilings.size()];
-      SCOPED_TRACE(testing::Message() << "cell " << static_cast<int>(sizes.cell) << ", " << sizes.walk.steps << " x "
-                                      << sizes.walk.sequences << " x " << sizes.groups() << " x " << sizes.units
+      SCOPED_TRACE(testing::Message() << "cell " << static_cast<int>(sizes.cell) << ", " << sizes.batch.steps << " x "
+                                      << sizes.batch.sequences << " x " << sizes.groups() << " x " << sizes.units
                                       << (sizes.backward ? ", backward" : "") << (sizes.tf32 ? ", TF32" : "")
                                       << ", shape " << tiling.shape << ", " << tiling.tiles_at_once << " at once");
       check(sizes, tiling, gpu, other);

@@ -104,8 +104,8 @@ TEST(DenseTiling, EveryGridShapeIsTheBestSomewhere) {
 // The plan only asks whether a view is present.
 ScanPlan plan_columns(int64_t columns, int64_t steps, bool parallel, const GpuLimits& gpu) {
   Scan job;
-  job.walk.steps = steps;
-  job.walk.sequences = columns;
+  job.batch.steps = steps;
+  job.batch.sequences = columns;
   job.channels = ScanPlan::kColumnChannels;
   job.inputs[0].data = job.inputs[1].data = &job;
   return plan_scan(job, parallel, gpu);
@@ -116,32 +116,32 @@ TEST(ScanPlan, OnlyTheParallelScanDividesTime) {
   for (const GpuLimits& gpu : kGpus) {
     const ScanPlan sequential = plan_columns(1, kSteps, /*parallel=*/false, gpu),
                    parallel = plan_columns(1, kSteps, true, gpu);
-    EXPECT_EQ(sequential.slices * sequential.segments, 1);
-    EXPECT_GE(parallel.segments, gpu.multiprocessors * 9 / 10);
-    EXPECT_LE(parallel.segments, gpu.multiprocessors);
+    EXPECT_EQ(sequential.warps_per_column * sequential.blocks_per_column, 1);
+    EXPECT_GE(parallel.blocks_per_column, gpu.multiprocessors * 9 / 10);
+    EXPECT_LE(parallel.blocks_per_column, gpu.multiprocessors);
   }
 }
 
 TEST(ScanPlan, BlocksThatRelayAreAllOnTheGpuAtOnce) {
   for (const GpuLimits& gpu : kGpus) {
-    int relayed = 0;
+    int looking_back = 0;
     for (int64_t columns = 1; columns <= gpu.multiprocessors; ++columns) {
       const ScanPlan plan = plan_columns(columns, 65536, /*parallel=*/true, gpu);
-      if (!plan.relays) continue;
-      ++relayed;
-      EXPECT_LE(columns * plan.segments, gpu.multiprocessors);
-      EXPECT_LE(plan.segments, ScanPlan::kMostRelaySegments);
-      EXPECT_LT(plan.slices, most_scan_warps(sizeof(float)));
+      if (!plan.looks_back) continue;
+      ++looking_back;
+      EXPECT_LE(columns * plan.blocks_per_column, gpu.multiprocessors);
+      EXPECT_LE(plan.blocks_per_column, ScanPlan::kMostLookBackBlocks);
+      EXPECT_LT(plan.warps_per_column, most_scan_warps(sizeof(float)));
     }
-    EXPECT_GT(relayed, 0);
+    EXPECT_GT(looking_back, 0);
   }
 }
 
 TEST(ScanPlan, LeavesMultiprocessorsIdleRatherThanGiveABlockUnderFourRounds) {
   constexpr int64_t kSteps = 65536;
   const ScanPlan plan = plan_columns(1, kSteps, /*parallel=*/true, kH100);
-  EXPECT_LT(plan.segments, kH100.multiprocessors);
-  EXPECT_EQ(4 * plan.slices * plan.segments * kScanChunk, kSteps);
+  EXPECT_LT(plan.blocks_per_column, kH100.multiprocessors);
+  EXPECT_EQ(4 * plan.warps_per_column * plan.blocks_per_column * kScanChunk, kSteps);
 }
 
 }  // namespace

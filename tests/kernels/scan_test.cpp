@@ -18,8 +18,8 @@ struct Problem {
     Scan job;
     job.cell = ScanCell::kMinLstm;
     job.dtype = job.first_dtype = dtype;
-    job.walk.steps = steps;
-    job.walk.sequences = sequences;
+    job.batch.steps = steps;
+    job.batch.sequences = sequences;
     job.channels = channels;
     job.backward = backward;
     for (int k = 0; k < kInputs; ++k) {
@@ -46,10 +46,10 @@ TYPED_TEST(PlannedScan, AgreesWithTheCpu) {
     for (const bool backward : {false, true}) {
       Scan job = problem.job(this->kType, backward, Side::kGpu);
       job.plan = plan_scan(job, /*parallel=*/trial % 3 != 0, gpu.gpu);
-      Twin<float> summaries(job.summary_rows(), sequences, channels);
-      job.summaries = summaries.on(Side::kGpu);
-      const auto relay = gpu_bytes(job.relay_bytes());
-      job.relay = relay.get();
+      Twin<float> aggregates(job.aggregate_rows(), sequences, channels);
+      job.aggregates = aggregates.on(Side::kGpu);
+      const auto ring = gpu_bytes(job.ring_bytes());
+      job.ring = ring.get();
       must(run_on_gpu(job, gpu));
       must(run_on_cpu(problem.job(this->kType, backward, Side::kCpu), this->cpu()));
       const Twin<TypeParam>& result = backward ? problem.grads : problem.y;

@@ -45,12 +45,12 @@ def test_scan_with_broadcast_decay(case):
 
 
 @each_gpu_case([E61, COMPLEX_SCAN], algorithms="auto", hidden=[33, 290])
-def test_scan_in_segments(case, hidden):
+def test_scan_in_two_launches(case, hidden):
     case.check_long(case.draw(Sizes(T=4099, B=1, I=8, H=hidden), "state_masks", slow=True))
 
 
 @each_gpu_case([E61_RECURRENCE], [BF16], algorithms="auto")
-def test_scan_that_relays_for_several_rounds(case):
+def test_scan_that_looks_back_for_several_rounds(case):
     """With no projection: at this shape, racecheck reports hazards inside cuBLAS's own kernels."""
     case.check_long(case.draw(Sizes(T=2100, B=2, H=1000), "state_masks", slow=True))
 

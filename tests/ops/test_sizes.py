@@ -54,7 +54,7 @@ def test_odd(case, sizes):
     check_both_ways(case, sizes)
 
 
-# Few rows of whole packs take the thin projection, and one step the kernels that generation uses.
+# Few rows of whole packs take the GEMV, and one step the kernels that generation uses.
 FEW_ROWS = [
     Sizes(T=1, B=1, I=48, H=32),
     Sizes(T=1, B=4, I=2064, H=272),
@@ -105,7 +105,7 @@ def test_scan_around_a_block(case, sizes):
 
 
 @each_case([*SCANS, S5, S5_TIMED], [FP64, FP32, BF16], sizes=[Sizes(T=4099, B=2, I=24, H=33)])
-def test_long_thin_scan_remembers_across_segments(case, sizes):
+def test_long_thin_scan_remembers_across_blocks(case, sizes):
     for mode in ("state", "state_masks", "state_masks_reverse"):
         case.check_long(case.draw(sizes, mode, slow=True))
 
@@ -119,7 +119,7 @@ def test_scan_whose_blocks_take_turns(case, sizes):
 
 
 @each_gpu_case([E61_RECURRENCE, PRECISE_DECAY_SCAN], [BF16], algorithms="auto", hidden=[128, 520])
-def test_scan_whose_blocks_reuse_their_relay_places(case, hidden):
+def test_scan_whose_blocks_reuse_their_ring_slots(case, hidden):
     for mode in ("state", "state_masks_reverse"):
         case.check_long(case.draw(Sizes(T=70001, B=1, H=hidden), mode, slow=True, device="cuda"))
 
@@ -175,7 +175,7 @@ def test_e63_tiles_and_waves(case, batch, hidden):
     check_both_ways(case, sizes, device="cuda")
 
 
-# On an H100 in 16 bits, two to four tiles take turns in these. The last is thin or empty, and the marks are looked up
+# On an H100 in 16 bits, two to four tiles take turns in these. The last is partial or empty, and the masks are looked up
 # thrice.
 @each_gpu_case(
     [E63_RECURRENCE],

@@ -103,7 +103,8 @@ ELMAN_DEVICE void store_relaxed(uint4* to, uint4 word) {
       : "memory");
 }
 
-// The address a b bytes on, by the single instruction that the compiler loses when it widens a factor outside a loop.
+// address + a * b bytes, in one mad.wide. The compiler would hoist a 64-bit conversion out of the loop, and then need
+// several instructions.
 ELMAN_DEVICE void* offset(void* address, int a, int b) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(a), "r"(b));
   return address;

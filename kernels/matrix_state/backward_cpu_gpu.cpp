@@ -19,9 +19,9 @@ struct SeedTask {
     const int step = static_cast<int>(row);
     const V seed = slots.gradient_times(
         step, slots.dot_grad_state(chunk.key_row(step)),
-        [&](int later) { return slots.get(Sheet::kGradRead, later) * slots.dot_key(later, step); },
+        [&](int later) { return slots.get(Workspace::kGradRead, later) * slots.dot_key(later, step); },
         [](int) { return V(0); });
-    slots.put(Sheet::kGradValue, step, seed);
+    slots.put(Workspace::kGradValue, step, seed);
   }
 };
 
@@ -58,17 +58,17 @@ struct KeepTermsTask {
       ELMAN_UNROLL
       for (int place = kKeyGroup - 1; place >= 0; --place) {
         const int step = begin + place;
-        const Stretch stretch = slots.stretch(step);
+        const Segment segment = slots.segment(step);
         const V keep = slots.keep(step);
-        const V read = slots.get(Sheet::kGradRead, step), probe = slots.get(Sheet::kGradProbe, step);
+        const V read = slots.get(Workspace::kGradRead, step), probe = slots.get(Workspace::kGradProbe, step);
         V term = 0;
         ELMAN_UNROLL
         for (int i = 0; i < (kOwn ? place + 1 : kKeyGroup); ++i) {
-          const V product = unless_cut_after(stretch, step, products[i]) + read * slots.dot_key(step, first + i);
+          const V product = unless_cut_after(segment, step, products[i]) + read * slots.dot_key(step, first + i);
           if (kOwn && i == place) {
             own[i] = product;
           } else {
-            term = first + i >= stretch.begin ? keeps[i] * term + writes[i] * product : term;
+            term = first + i >= segment.begin ? keeps[i] * term + writes[i] * product : term;
             products[i] = keep * product + probe * slots.dot_key(chunk.key_row(step), first + i);
           }
         }
@@ -90,8 +90,8 @@ struct KeepTermsTask {
   }
 
  private:
-  ELMAN_DEVICE static V unless_cut_after(Stretch stretch, int step, V product) {
-    return stretch.end == step + 1 && !stretch.to_state ? V(0) : product;
+  ELMAN_DEVICE static V unless_cut_after(Segment segment, int step, V product) {
+    return segment.end == step + 1 && !segment.to_state ? V(0) : product;
   }
 
   ELMAN_DEVICE void store_terms(const Slots<Wide<T>>& slots, int64_t group, int begin, const Group& terms) const {
@@ -108,10 +108,10 @@ struct KeepTermsTask {
       ELMAN_UNROLL
       for (int place = kKeyGroup - 1; place >= 0; --place) {
         const int step = begin + place;
-        terms[place] = unless_cut_after(slots.stretch(step), step, product) +
-                       slots.get(Sheet::kGradRead, step) * slots.dot_state(step);
-        product =
-            slots.keep(step) * terms[place] + slots.get(Sheet::kGradProbe, step) * slots.dot_state(chunk.key_row(step));
+        terms[place] = unless_cut_after(slots.segment(step), step, product) +
+                       slots.get(Workspace::kGradRead, step) * slots.dot_state(step);
+        product = slots.keep(step) * terms[place] +
+                  slots.get(Workspace::kGradProbe, step) * slots.dot_state(chunk.key_row(step));
       }
       store_terms(slots, groups_of(chunk), begin, terms);
     }
@@ -135,8 +135,8 @@ struct PairsTask {
     Array<V, 2 * kKeyGroup> parts{};  // of the query, then of the key
     for (const Channels channels : Share<V>(team, step < chunk.steps ? chunk.cell.slots : 0)) {
       const Slots<R> slots(chunk, sequence, channels);
-      const int begin = slots.stretch(step).begin;
-      const V read = slots.get(Sheet::kGradRead, step), probe = slots.get(Sheet::kGradProbe, step);
+      const int begin = slots.segment(step).begin;
+      const V read = slots.get(Workspace::kGradRead, step), probe = slots.get(Workspace::kGradProbe, step);
       const V read_earlier = read * slots.keep(step);
       V decay = slots.decay_from(first / kKeyGroup + 1, step);
       ELMAN_UNROLL
@@ -177,17 +177,17 @@ struct FinishTask {
 
     V of_read = 0, of_probe = 0, written = 0;
     if (step < chunk.steps) {
-      const Stretch stretch = slots.stretch(step);
+      const Segment segment = slots.segment(step);
       const V keep = slots.keep(step), left = slots.decay_from(0, step),
-              grad_value = slots.get(Sheet::kGradValue, step);
-      of_read = stretch.from_state ? slots.get(Sheet::kGradRead, step) * keep * left : V(0);
-      of_probe = stretch.from_state ? slots.get(Sheet::kGradProbe, step) * left : V(0);
+              grad_value = slots.get(Workspace::kGradValue, step);
+      of_read = segment.from_state ? slots.get(Workspace::kGradRead, step) * keep * left : V(0);
+      of_probe = segment.from_state ? slots.get(Workspace::kGradProbe, step) * left : V(0);
       written = slots.written(step);
 
       const auto grad_gate = slots.strip(chunk.cell.trace.grad_gate);
-      const V grad_leak = grad_gate[chunk.first + step] * slots.scale() * slots.get(Sheet::kV, step);
-      const V slope = keep * slots.get(Sheet::kLeak, step);
-      grad_gate.store(chunk.first + step, stretch.live ? slope * (grad_keep(slots, step) - grad_leak) : V(0));
+      const V grad_leak = grad_gate[chunk.first + step] * slots.scale() * slots.get(Workspace::kV, step);
+      const V slope = keep * slots.get(Workspace::kLeak, step);
+      grad_gate.store(chunk.first + step, segment.live ? slope * (grad_keep(slots, step) - grad_leak) : V(0));
       slots.strip(chunk.cell.trace.grad_value).store(chunk.first + step, grad_value);
     }
     const auto of_state = slots.template strip<T>(chunk.weights, chunk.state_row());
@@ -198,13 +198,13 @@ struct FinishTask {
 
  private:
   [[nodiscard]] ELMAN_DEVICE V grad_keep(const Slots<Wide<T>>& slots, int step) const {
-    const Stretch stretch = slots.stretch(step);
+    const Segment segment = slots.segment(step);
     const auto terms = slots.strip(chunk.keep_terms);
-    V sum = stretch.from_state ? terms[groups_of(chunk) * chunk.capacity + step] : V(0);
+    V sum = segment.from_state ? terms[groups_of(chunk) * chunk.capacity + step] : V(0);
     ELMAN_UNROLL
     for (int group = 0; group < kMatrixChunk / kKeyGroup; ++group) {
-      if (group < stretch.begin / kKeyGroup || group * kKeyGroup >= step) continue;
-      const V earlier = group * kKeyGroup < stretch.begin ? V(0) : sum * slots.decay_within(group, step);
+      if (group < segment.begin / kKeyGroup || group * kKeyGroup >= step) continue;
+      const V earlier = group * kKeyGroup < segment.begin ? V(0) : sum * slots.decay_within(group, step);
       sum = earlier + terms[group * chunk.capacity + step];
     }
     return sum;

@@ -26,7 +26,7 @@ struct LoadTask {
     if (row < chunk.state_row()) {
       const bool is_key = row >= chunk.capacity;
       const int64_t step = chunk.first + row - (is_key ? chunk.capacity : 0);
-      const bool live = step < chunk.first + chunk.steps && Path(chunk.cell.walk, sequence).live(step);
+      const bool live = step < chunk.first + chunk.steps && SequenceMask(chunk.cell.batch, sequence).live(step);
       rows.store(row, live ? Strip<T, V>(is_key ? chunk.cell.key : chunk.cell.query, sequence, channels)[step] : V(0));
       return;
     }
@@ -62,7 +62,7 @@ struct StoreTask {
 
   ELMAN_DEVICE void operator()(int64_t row, int64_t sequence, Channels channels) const {
     const int64_t step = chunk.first + row;
-    const bool live = Path(chunk.cell.walk, sequence).live(step);
+    const bool live = SequenceMask(chunk.cell.batch, sequence).live(step);
     const Strip<T, V> grads(chunk.grad_rows, sequence, channels);
     const V grad_query = grads[row], grad_key = grads[chunk.capacity + row];
     Strip<T, V>(chunk.grad_query, sequence, channels).store(step, live ? grad_query : V(0));

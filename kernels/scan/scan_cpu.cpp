@@ -2,13 +2,13 @@
 #include <vector>
 
 #include "common/for_each.h"
-#include "scan/window.h"
+#include "scan/cpu_tile.h"
 
 namespace elman::kernels {
 namespace {
 
 // Packs that go through each chunk side by side, so that memory is read in runs that the prefetcher can follow.
-constexpr int64_t kPacksAbreast = 64;
+constexpr int64_t kPacksTogether = 64;
 
 template <class Sweep>
 void sweep_packs(const Scan& job, int64_t begin, int64_t end) {
@@ -29,16 +29,16 @@ void sweep_packs(const Scan& job, int64_t begin, int64_t end) {
     lanes.push_back({pack / row_packs, channels, sweep, sweep.first_carry()});
   }
 
-  Windows<Sweep> windows;
+  TileBuffers<Sweep> buffers;
   for (int visit = 0; visit < job.chunks(); ++visit) {
     for (Lane& lane : lanes) {
-      const auto heading = lane.sweep.heading(visit);
-      const int64_t step = int64_t{heading.chunk} * kScanChunk;
-      const auto steps = static_cast<int>(clamp(job.walk.steps - step, 0, kScanChunk));
+      const auto info = lane.sweep.chunk_info(visit);
+      const int64_t step = int64_t{info.chunk} * kScanChunk;
+      const auto steps = static_cast<int>(clamp(job.batch.steps - step, 0, kScanChunk));
       const ChunkPlace place{step, lane.sequence, lane.channels, steps, Sweep::kBackward ? -kScanChunk : kScanChunk};
-      const RowTile<Sweep> tile = windows.open(job, place);
-      lane.carry = take_chunk(lane.sweep, heading, lane.carry, tile);
-      windows.close(job, place);
+      const RowTile<Sweep> tile = buffers.open(job, place);
+      lane.carry = take_chunk(lane.sweep, info, lane.carry, tile);
+      buffers.close(job, place);
     }
   }
   for (const Lane& lane : lanes) {
@@ -52,9 +52,10 @@ void sweep_packs(const Scan& job, int64_t begin, int64_t end) {
 template <>
 Status execute<kTarget>(const Scan& job, const Context& context) {
   const auto run_sweep = [&]<class Sweep>(std::type_identity<Sweep>) {
-    const int64_t packs = job.walk.sequences * ceil_div(job.channels, Sweep::V::kWidth);
+    const int64_t packs = job.batch.sequences * ceil_div(job.channels, Sweep::V::kWidth);
     return in_parallel(context, packs, job.chunks() * kScanChunk * 32, [&](int64_t begin, int64_t end) {
-      for (; begin < end; begin += kPacksAbreast) sweep_packs<Sweep>(job, begin, clamp(begin + kPacksAbreast, 0, end));
+      for (; begin < end; begin += kPacksTogether)
+        sweep_packs<Sweep>(job, begin, clamp(begin + kPacksTogether, 0, end));
     });
   };
   return job.backward ? visit_sweep<BackwardSweep>(job, run_sweep) : visit_sweep<ForwardSweep>(job, run_sweep);

@@ -21,7 +21,7 @@ template <class Pass>
 struct PackedGroup {
   using Real = typename Pass::V::Real;
 
-  PackedGroup(const DenseOnThreads& job, int index)
+  PackedGroup(const DenseCpu& job, int index)
       : group(job.sweep, index),
         recurrent(group.matrix<Real>(job.sweep), job.sweep.units, job.sweep.units, Pass::kRows, Pass::kParts),
         x(group.in_order<Real>(job.sweep, {job.x})) {
@@ -153,7 +153,7 @@ class RowWorker {
 
  public:
   RowWorker(const DenseSweep& sweep, const PackedGroup<Pass>& packed, V* buffer)
-      : tile_(sweep, packed, 0, sweep.walk.sequences),
+      : tile_(sweep, packed, 0, sweep.batch.sequences),
         buffer_(buffer),
         bands_(Tile<Pass>::bands(sweep)),
         last_round_(sweep.steps()) {}
@@ -183,7 +183,7 @@ template <class Pass>
 Status run_group(const DenseSweep& sweep, const PackedGroup<Pass>& packed, const Context& context) {
   using V = typename Pass::V;
   const Panels<typename V::Real>& matrix = packed.recurrent;
-  const int64_t sequences = sweep.walk.sequences;
+  const int64_t sequences = sweep.batch.sequences;
   const Part all{0, Tile<Pass>::bands(sweep)};
 
   // Reading this much of the matrix from L2 takes a few times as long as a meeting.
@@ -195,7 +195,7 @@ Status run_group(const DenseSweep& sweep, const PackedGroup<Pass>& packed, const
                        [&] { return RowWorker<Pass>(sweep, packed, buffer.data()); });
   }
 
-  const int64_t cost = sweep.walk.steps * sweep.units * Pass::kParts * matrix.row_packs();
+  const int64_t cost = sweep.batch.steps * sweep.units * Pass::kParts * matrix.row_packs();
   return in_parallel(context, sequences, cost, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kTileSequences) {
       Tile<Pass> tile(sweep, packed, first, std::min(end - first, kTileSequences));
@@ -209,7 +209,7 @@ Status run_group(const DenseSweep& sweep, const PackedGroup<Pass>& packed, const
 }
 
 template <template <class> class Cell>
-Status run_dense(const DenseOnThreads& job, const Context& context) {
+Status run_dense(const DenseCpu& job, const Context& context) {
   const DenseSweep& sweep = job.sweep;
   return visit_real(sweep.dtype, [&]<class T>(T) {
     return visit_pass<Cell, T, PackOf<T>>(sweep, [&]<class Pass>(std::type_identity<Pass>) {

@@ -1,4 +1,4 @@
-#include "projection/thin.h"
+#include "projection/gemv.h"
 
 #include "projection/dot.h"
 
@@ -7,10 +7,10 @@ namespace {
 
 // A team takes kOutputs outputs of kRows rows. Those past the end repeat the first, and are not stored.
 template <class T, int kRows, int kOutputs>
-struct ThinTask {
+struct GemvTask {
   using V = PackOf<Wide<T>>;
   static constexpr int kWidth = V::kWidth;
-  ThinProjection job;
+  Gemv job;
 
   ELMAN_DEVICE void operator()(int64_t output_tile, int64_t row_tile, Team team) const {
     const auto first_output = static_cast<int>(output_tile) * kOutputs, first_row = static_cast<int>(row_tile) * kRows;
@@ -37,7 +37,7 @@ struct ThinTask {
   [[nodiscard]] ELMAN_DEVICE const T* weights_of(int output) const {
     int which = 0;
     ELMAN_UNROLL
-    for (int i = 1; i < ThinProjection::kMostWeights; ++i) {
+    for (int i = 1; i < Gemv::kMostWeights; ++i) {
       if (job.weights[i] != nullptr && output >= job.first_output[i]) which = i;
     }
     return row_of(job.weights[which], output - job.first_output[which]);
@@ -45,15 +45,15 @@ struct ThinTask {
 };
 
 template <class T, int kRows, int kOutputs>
-Status project(const ThinProjection& job, const Context& context) {
+Status project(const Gemv& job, const Context& context) {
   const Grid grid{ceil_div(job.outputs, kOutputs), ceil_div(job.rows, kRows), job.features};
-  return for_each_row(context, grid, ThinTask<T, kRows, kOutputs>{job});
+  return for_each_row(context, grid, GemvTask<T, kRows, kOutputs>{job});
 }
 
 }  // namespace
 
 template <>
-Status execute<kTarget>(const ThinProjection& job, const Context& context) {
+Status execute<kTarget>(const Gemv& job, const Context& context) {
   // One row needs many warps on the GPU, and many independent sums on the CPU.
   constexpr bool kOnGpu = kTarget == Target::kCuda;
   return visit_real(job.dtype, [&]<class T>(T) {

@@ -28,7 +28,7 @@ ELMAN_DEVICE Hold hold(Number z) {
   constexpr double kSeriesRadius = 0.25;  // beyond it the closed forms lose two digits at most
   constexpr int kTerms = 13;
   if (z.norm() < kSeriesRadius * kSeriesRadius) {
-    // phi = 1 + z/2 (1 + z/3 (1 + ...)), differentiated along the way.
+    // phi = 1 + z/2 (1 + z/3 (1 + ...)), by Horner's rule, with its derivative in the same loop.
     Number phi{1}, slope{0};
     ELMAN_UNROLL
     for (int k = kTerms; k >= 2; --k) {

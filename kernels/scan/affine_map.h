@@ -1,4 +1,4 @@
-// The associative operation of the scan.
+// The element of the scan, and its associative operation: composition.
 #pragma once
 
 #include "cells/activations.h"
@@ -6,12 +6,12 @@
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {
 
-// What a run of steps does to the state: h becomes keep h + add, or just `add` if the run has a cut. A cut is a flag
-// and not a zero, which would let NaN through.
+// What a run of steps does to the state: h becomes keep h + add. If the run has a cut (a reset), h becomes just `add`.
+// The cut is a flag, as in a segmented scan, because a keep of zero would let NaN through.
 //
 // Unless kContracts promises |keep| <= 1, a product of keeps may overflow where the state, being zero, does not.
 template <class V, bool kContracts>
-struct Span {
+struct AffineMap {
   Gate<V> gate{1, 0};
   V add = 0;
   bool cut = false;
@@ -35,8 +35,8 @@ struct Span {
     gate = both;
   }
 
-  [[nodiscard]] ELMAN_DEVICE Span then(const Span& next) const {
-    Span both{gate, next.apply(add), cut || next.cut};
+  [[nodiscard]] ELMAN_DEVICE AffineMap then(const AffineMap& next) const {
+    AffineMap both{gate, next.apply(add), cut || next.cut};
     both.multiply(next.gate);
     if constexpr (!kContracts) {
       both.gate.keep = if_zero(gate.keep, 0, if_zero(next.gate.keep, 0, both.gate.keep));

@@ -1,4 +1,4 @@
-// The parts of a forward chunk that take all its steps at once, and the sheet that both directions start from.
+// The parts of a forward chunk that take all its steps at once, and the workspace that both directions start from.
 #include "matrix_state/slots.h"
 #include "matrix_state/tasks.h"
 
@@ -6,21 +6,21 @@ namespace elman::kernels {
 namespace {
 
 // A cut just after a chunk counts as its own, so that the last chunk's covers h_n.
-ELMAN_DEVICE Stretch stretch_around(const Walk& walk, int64_t sequence, int64_t step) {
+ELMAN_DEVICE Segment segment_around(const BatchInfo& batch, int64_t sequence, int64_t step) {
   const int64_t first = step / kMatrixChunk * kMatrixChunk;
-  const int steps = static_cast<int>(clamp(walk.steps - first, 0, kMatrixChunk));
-  const Path path(walk, sequence);
-  if (step >= walk.steps) return {};
-  if (!walk.reset) return {0, static_cast<std::uint8_t>(steps), true, true, path.live(step)};
+  const int steps = static_cast<int>(clamp(batch.steps - first, 0, kMatrixChunk));
+  const SequenceMask sequence_mask(batch, sequence);
+  if (step >= batch.steps) return {};
+  if (!batch.reset) return {0, static_cast<std::uint8_t>(steps), true, true, sequence_mask.live(step)};
 
   int begin = static_cast<int>(step - first), end = begin + 1;
-  while (begin > 0 && !path.cut_before(first + begin)) --begin;
-  while (end < steps && !path.cut_before(first + end)) ++end;
-  return {static_cast<std::uint8_t>(begin), static_cast<std::uint8_t>(end), !path.cut_before(first + begin),
-          !path.cut_before(first + end), path.live(step)};
+  while (begin > 0 && !sequence_mask.cut_before(first + begin)) --begin;
+  while (end < steps && !sequence_mask.cut_before(first + end)) ++end;
+  return {static_cast<std::uint8_t>(begin), static_cast<std::uint8_t>(end), !sequence_mask.cut_before(first + begin),
+          !sequence_mask.cut_before(first + end), sequence_mask.live(step)};
 }
 
-// A row for each group of steps. It runs over all the sheet's slots, so a pack may have none of the cell's.
+// A row for each group of steps. It runs over all the workspace's slots, so a pack may have none of the cell's.
 template <class T>
 struct OpenTask {
   using R = Wide<T>;
@@ -31,15 +31,15 @@ struct OpenTask {
   ELMAN_DEVICE void operator()(int64_t group, int64_t sequence, Channels padded) const {
     const MatrixState& cell = chunk.cell;
     const Channels slots = pack_at(padded.first, kWidth, cell.slots);
-    const Path path(cell.walk, sequence);
+    const SequenceMask sequence_mask(cell.batch, sequence);
     const V gate_bias = load_bias<T, V>(cell.gate_bias, slots), value_bias = load_bias<T, V>(cell.value_bias, slots);
     const V scale = static_cast<R>(cell.scale);
-    R* const sheet = chunk.sheet.at<R>(group * kKeyGroup, sequence, slots.first);
+    R* const workspace = chunk.workspace.at<R>(group * kKeyGroup, sequence, slots.first);
 
     V decay = 1;
     for (int i = 0; i < kKeyGroup; ++i) {
       const int64_t step = group * kKeyGroup + i;
-      const bool live = path.live(step);
+      const bool live = sequence_mask.live(step);
       const auto input = [&](const View& view) { return live ? Strip<T, V>(view, sequence, slots)[step] : V(0); };
       const auto saved = [&](const View& view) {
         return live && cell.backward ? Strip<R, V>(view, sequence, slots)[step] : V(0);
@@ -49,22 +49,22 @@ struct OpenTask {
       const Gate<V> gate = live ? sigmoid_gate(logit + gate_bias) : Gate<V>{1, 0};
       decay = decay * gate.keep;
 
-      const auto put = [&](Sheet::Field field, V value) {
-        write_whole(sheet + Sheet::offset(field, i), narrow<R>(value));
+      const auto put = [&](Workspace::Field field, V value) {
+        write_whole(workspace + Workspace::offset(field, i), narrow<R>(value));
       };
-      put(Sheet::kKeep, gate.keep);
-      put(Sheet::kLeak, gate.leak);
-      put(Sheet::kGroupDecay, decay);
-      put(Sheet::kR, r);
-      put(Sheet::kV, cell.backward ? v : given + value_bias);
+      put(Workspace::kKeep, gate.keep);
+      put(Workspace::kLeak, gate.leak);
+      put(Workspace::kGroupDecay, decay);
+      put(Workspace::kR, r);
+      put(Workspace::kV, cell.backward ? v : given + value_bias);
       if (cell.backward) {
-        put(Sheet::kW, gate.leak * scale * v);
-        put(Sheet::kGradRead, given * scale * tanh_slope(y));
-        put(Sheet::kGradProbe, 0);
-        put(Sheet::kGradValue, 0);
+        put(Workspace::kW, gate.leak * scale * v);
+        put(Workspace::kGradRead, given * scale * tanh_slope(y));
+        put(Workspace::kGradProbe, 0);
+        put(Workspace::kGradValue, 0);
       }
       if (slots.first == i / kWidth * kWidth) {
-        *chunk.stretches.at<Stretch>(step, sequence, 0) = stretch_around(cell.walk, sequence, step);
+        *chunk.segments.at<Segment>(step, sequence, 0) = segment_around(cell.batch, sequence, step);
       }
     }
   }
@@ -90,9 +90,9 @@ struct ReadOutTask {
       return;
     }
 
-    const Stretch stretch = slots.stretch(step);
-    const V written = slots.written(step), r = slots.get(Sheet::kR, step), v = slots.get(Sheet::kV, step);
-    const V y = stretch.live ? tanh(slots.state_times(step, stretch, step + 1) * slots.scale()) : V(0);
+    const Segment segment = slots.segment(step);
+    const V written = slots.written(step), r = slots.get(Workspace::kR, step), v = slots.get(Workspace::kV, step);
+    const V y = segment.live ? tanh(slots.state_times(step, segment, step + 1) * slots.scale()) : V(0);
     writes.store(step, written);
     slots.strip(chunk.cell.trace.r).store(chunk.first + step, r);
     slots.strip(chunk.cell.trace.v).store(chunk.first + step, v);
@@ -104,9 +104,9 @@ struct ReadOutTask {
 }  // namespace
 
 template <>
-Status execute<kTarget>(const OpenSheet& job, const Context& context) {
-  return for_each_pack_of<OpenTask>(job, job.cell, job.sheet.steps / kKeyGroup, job.sheet.slot_groups * Sheet::kSlots,
-                                    context);
+Status execute<kTarget>(const FillWorkspace& job, const Context& context) {
+  return for_each_pack_of<OpenTask>(job, job.cell, job.workspace.steps / kKeyGroup,
+                                    job.workspace.slot_groups * Workspace::kSlots, context);
 }
 
 template <>

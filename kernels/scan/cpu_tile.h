@@ -31,9 +31,10 @@ struct Rows {
   }
 };
 
-// One array's part of a chunk. What is written to an absent array is dropped. Not inlined, since all cells share it.
+// Gives one array's rows of a chunk: in place if they are whole packs, and otherwise through a copy. What is written to
+// an absent array is dropped. Not inlined, since all cells share it.
 template <class S, class V>
-class Window {
+class RowBuffer {
  public:
   [[gnu::noinline]] Rows<S, V> to_write(const View& view, const ChunkPlace& place) {
     if (!fits(view, place)) return {copy_[0].item, V::kWidth, 0};
@@ -102,15 +103,15 @@ struct RowTile {
 
 // All the arrays of a sweep, one chunk at a time.
 template <class Sweep>
-class Windows {
+class TileBuffers {
  public:
   ELMAN_DEVICE RowTile<Sweep> open(const Scan& job, const ChunkPlace& place) {
     RowTile<Sweep> tile{};
-    for_each_input<Sweep>([&](int k, auto& rows, auto& window) { rows = window.to_read(job.inputs[k], place); }, tile.z,
+    for_each_input<Sweep>([&](int k, auto& rows, auto& buffer) { rows = buffer.to_read(job.inputs[k], place); }, tile.z,
                           z_);
     if constexpr (Sweep::kBackward) {
       tile.y = y_.to_read(job.y, place);
-      for_each_input<Sweep>([&](int k, auto& rows, auto& window) { rows = window.to_write(job.grads[k], place); },
+      for_each_input<Sweep>([&](int k, auto& rows, auto& buffer) { rows = buffer.to_write(job.grads[k], place); },
                             tile.grads, grads_);
     } else {
       tile.y = y_.to_write(job.y, place);
@@ -120,15 +121,15 @@ class Windows {
 
   ELMAN_DEVICE void close(const Scan& job, const ChunkPlace& place) const {
     if constexpr (Sweep::kBackward) {
-      for_each_input<Sweep>([&](int k, const auto& window) { window.finish_writing(job.grads[k], place); }, grads_);
+      for_each_input<Sweep>([&](int k, const auto& buffer) { buffer.finish_writing(job.grads[k], place); }, grads_);
     } else {
       y_.finish_writing(job.y, place);
     }
   }
 
  private:
-  PerInput<Window, Sweep> z_, grads_;
-  Window<typename Sweep::T, typename Sweep::V> y_;
+  PerInput<RowBuffer, Sweep> z_, grads_;
+  RowBuffer<typename Sweep::T, typename Sweep::V> y_;
 };
 
 }  // namespace ELMAN_TARGET

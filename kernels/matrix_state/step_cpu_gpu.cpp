@@ -17,11 +17,11 @@ class SlotAtStep {
       : job_(job),
         slot_(slot),
         sequence_(sequence),
-        path_(job.cell.walk, sequence),
-        fresh_(!job.from || path_.cut_before(job.step)) {}
+        sequence_mask_(job.cell.batch, sequence),
+        fresh_(!job.from || sequence_mask_.cut_before(job.step)) {}
 
-  [[nodiscard]] ELMAN_DEVICE bool live() const { return path_.live(job_.step); }
-  [[nodiscard]] ELMAN_DEVICE bool cut_after() const { return path_.cut_before(job_.step + 1); }
+  [[nodiscard]] ELMAN_DEVICE bool live() const { return sequence_mask_.live(job_.step); }
+  [[nodiscard]] ELMAN_DEVICE bool cut_after() const { return sequence_mask_.cut_before(job_.step + 1); }
   [[nodiscard]] ELMAN_DEVICE R scale() const { return static_cast<R>(job_.cell.scale); }
 
   [[nodiscard]] ELMAN_DEVICE V state(Channels channels) const {
@@ -45,7 +45,7 @@ class SlotAtStep {
  private:
   const MatrixStep& job_;
   int64_t slot_, sequence_;
-  Path path_;
+  SequenceMask sequence_mask_;
   bool fresh_;
 };
 

@@ -45,7 +45,7 @@ struct StepTask {
     Sweep sweep(job, sequence, channels);
     const OneRow<Sweep> row(job, sequence, channels);
     const V carry = sweep.first_carry();
-    sweep.put_last_carry(take_chunk(sweep, sweep.heading(0), carry, row));
+    sweep.put_last_carry(take_chunk(sweep, sweep.chunk_info(0), carry, row));
   }
 };
 
@@ -54,7 +54,7 @@ struct StepTask {
 template <>
 Status execute<kTarget>(const ScanStep& job, const Context& context) {
   return visit_sweep<StepSweep>(job, [&]<class Sweep>(std::type_identity<Sweep>) {
-    return for_each_pack(context, {job.walk.sequences, 1, job.channels}, StepTask<Sweep>{job});
+    return for_each_pack(context, {job.batch.sequences, 1, job.channels}, StepTask<Sweep>{job});
   });
 }
 

@@ -1,4 +1,5 @@
-// A cell's whole projection of a few rows, as in generation, in one launch and with no copy of the weights.
+// A batched GEMV: a cell's whole projection of a few rows, as in generation, in one launch and with no copy of the
+// weights.
 #pragma once
 
 #include "common/job.h"
@@ -11,7 +12,7 @@ inline constexpr int kPlainRowMultiple = 16;
 
 // out = x [weights[0]; weights[1]; ...]^T. All are contiguous and in `dtype`, and the rows of x and the weights are
 // plain.
-struct ThinProjection {
+struct Gemv {
   static constexpr int kMostWeights = 4;
 
   DType dtype = DType::kFloat32;

@@ -16,6 +16,8 @@ pytest := "$(python)" -m pytest
 workers := $(shell echo $$(($(JOBS) < 12 ? $(JOBS) : 12)))
 testing := $(filter test test-slow test-threads sanitize lint,$(MAKECMDGOALS))
 demo := $(BUILD)/demo
+# The demo alone builds for this machine, unless the folder has been configured otherwise already.
+native := $(if $(filter-out demo,$(or $(MAKECMDGOALS),build))$(ARCH),OFF,$(if $(wildcard $(BUILD)/CMakeCache.txt),,ON))
 
 ifeq ($(PYTHON),)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -36,7 +38,8 @@ setup:
 configure: setup
 	@command -v ninja >/dev/null && export CMAKE_GENERATOR=Ninja; \
 	cmake -S . -B "$(BUILD)" -UELMAN_TORCH_ROOT -DPython_EXECUTABLE="$$("$(python)" -c 'import sys; print(sys.executable)')" \
-	  $(if $(ARCH),-DCMAKE_CUDA_ARCHITECTURES="$(ARCH)") $(if $(testing),-DELMAN_BUILD_TESTS=ON) $(CMAKE_ARGS)
+	  $(if $(ARCH),-DCMAKE_CUDA_ARCHITECTURES="$(ARCH)") $(if $(testing),-DELMAN_BUILD_TESTS=ON) \
+	  $(if $(native),-DELMAN_NATIVE=$(native)) $(CMAKE_ARGS)
 
 test: build
 	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error --parallel $(workers)
@@ -56,7 +59,7 @@ sanitize: build
 	@"$(python)" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make sanitize needs a CUDA GPU")'
 	set -e; for tool in $(TOOLS); do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
-	    $(pytest) -q -m sanitize tests/ops tests/extras $(ARGS); \
+	    $(pytest) -q -m sanitize tests/ops extras/tests $(ARGS); \
 	done
 
 lint: configure

@@ -2,11 +2,19 @@
 
 set(ELMAN_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (when nvcc and a CUDA PyTorch are there)")
 
+if(ELMAN_NATIVE)
+  include(NativeGpus)
+  elman_native_gpus(native_gpus)
+endif()
+
 set(ELMAN_WITH_CUDA OFF)
 if(NOT ELMAN_CUDA)
   set(reason "ELMAN_CUDA is OFF")
 elseif(NOT ELMAN_TORCH_HAS_CUDA)
   set(reason "this PyTorch was built without CUDA")
+elseif(ELMAN_NATIVE AND NOT native_gpus AND ELMAN_CUDA STREQUAL "AUTO" AND NOT SKBUILD)
+  # pip keeps the kernels: it often runs where the GPU is not, as on a login node or in an image's build.
+  set(reason "this machine has no GPU of compute capability 8.0 or later")
 else()
   include(CheckLanguage)
   check_language(CUDA)
@@ -20,7 +28,17 @@ endif()
 
 if(ELMAN_WITH_CUDA)
   # sm_80 code runs on every 8.x card, and cards after Hopper compile the PTX of sm_90.
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPU architectures, 80 or later")
+  set(architectures "80-real;90")
+  if(native_gpus)
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known)
+    string(REGEX MATCHALL "[0-9]+" known "${known}")
+    set(newer_than_nvcc ${native_gpus})
+    list(REMOVE_ITEM newer_than_nvcc ${known})
+    if(NOT newer_than_nvcc)
+      set(architectures "${native_gpus}")
+    endif()
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPU architectures, 80 or later")
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
   # CMake before 3.25.2, which Debian 12 has, does not know nvcc's flag for C++20.

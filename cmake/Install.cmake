@@ -16,7 +16,7 @@ if(ELMAN_BUILD_APP)
 endif()
 if(ELMAN_BUILD_EXTRAS)
   list(APPEND libraries elman_extras)
-  list(APPEND header_dirs ops/extras/include/)
+  list(APPEND header_dirs extras/include/)
 endif()
 
 # A packager's CMAKE_INSTALL_RPATH takes the place of the build machine's folders.

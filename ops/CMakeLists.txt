@@ -57,7 +57,3 @@ target_link_libraries(elman_accelerate PRIVATE elman_ops)
 # Lets the Python loader compare versions before it loads anything.
 file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/elman_build.json" CONTENT
      "{\"version\": \"${PROJECT_VERSION}\", \"torch_version\": \"${ELMAN_TORCH_VERSION}\", \"cuda\": $<IF:$<BOOL:${ELMAN_WITH_CUDA}>,true,false>}\n")
-
-if(ELMAN_BUILD_EXTRAS)
-  add_subdirectory(extras)
-endif()

@@ -10,7 +10,7 @@ import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ["kernels", "ops", "cpp_app", "tests", "examples", "benchmarks"]
+SOURCE_FOLDERS = ["kernels", "ops", "extras", "cpp_app", "tests", "examples", "benchmarks"]
 SUFFIXES = {".h", ".c", ".cpp", ".cuh", ".cu"}
 TOOLS = ["clang-format", "ruff", "mypy", "clang-tidy"]
 

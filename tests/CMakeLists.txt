@@ -1,10 +1,4 @@
-elman_require(GTest)
-include(GoogleTest)
-
 add_subdirectory(kernels)
 if(ELMAN_BUILD_APP)
   add_subdirectory(cpp_app)
-endif()
-if(ELMAN_BUILD_EXTRAS)
-  add_subdirectory(extras)
 endif()

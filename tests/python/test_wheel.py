@@ -51,7 +51,7 @@ class Environment:
 def wheel(tmp_path_factory):
     builder = Environment(tmp_path_factory.mktemp("builder")).link_torch()
     builder.run("pip", "install", "scikit-build-core")
-    builder.run("pip", "wheel", "--no-build-isolation", "--no-deps", ROOT)
+    builder.run("pip", "wheel", "--no-build-isolation", "--no-deps", "-C", "cmake.define.ELMAN_NATIVE=OFF", ROOT)
     (path,) = builder.folder.glob("elman-*.whl")
     return path
 

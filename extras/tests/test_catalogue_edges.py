@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 import elman
 from elman import catalogue
+from extras.tests.definitions import DEFINITIONS
 from tests.cpp_app.helpers import Program
-from tests.extras.definitions import DEFINITIONS
 from tests.ops.harness import relative_errors
 from tests.python.helpers import ROOT
 

@@ -14,7 +14,7 @@ import torch
 
 pytest.register_assert_rewrite("tests.cpp_app.helpers", "tests.python.helpers")
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parent
 BUILD_DIR = Path(os.environ.get("ELMAN_BUILD_DIR", ROOT / "build")).resolve()
 
 # The package under test, here and in any process that a test starts, loads its library from this build.

@@ -55,7 +55,7 @@ def assert_same_unit(ours, theirs):
 
 
 def test_every_name_agrees_with_pint(registry):
-    table = (ROOT / "ops/extras/units/names.h").read_text()
+    table = (ROOT / "extras/units/names.h").read_text()
     units = re.findall(r'\{\{"([^" ]+)[^"]*", "([^" ]+)', table)
     prefixes = re.findall(r'(?<!\{)\{"[^"]+", "(\w+)", 1e', table.partition("kUnits")[0])
     assert (len(units), len(prefixes)) == (49, 24)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from elman import catalogue
-from tests.extras.definitions import DEFINITIONS
+from extras.tests.definitions import DEFINITIONS
 from tests.ops.harness import is_differentiable, relative_errors
 
 OPERATORS = {one.name: one for one in catalogue.operators()}

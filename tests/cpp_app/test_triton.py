@@ -212,11 +212,12 @@ def test_abandoned_sequences_free_their_streams_and_memory_stays_flat_over_10000
         time.sleep(IDLE_SECONDS + 0.2)
         return server_megabytes(server)
 
-    warm = run(range(1, 2001))
-    run(range(2001, 7001))
-    triton_growth, backend_growth = run(range(7001, 12001)) - warm
+    growth = np.diff([run(range(first, first + 2000)) for first in range(1, 12001, 2000)], axis=0)
+    triton_growth, backend_growth = growth.sum(0)
     assert backend_growth < 2
-    assert triton_growth < 16  # with its pool of gRPC requests, it gains up to 13 MB before it levels off
+    # A leak shows in each 2,000. Triton's pool of gRPC requests also grows in jumps, at a new peak of requests.
+    assert np.median(growth.sum(1)) * len(growth) < 4
+    assert triton_growth < 16
     assert re.search("START flag|has no stream", client.fails(12000, text))
 
 

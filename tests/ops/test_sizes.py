@@ -175,8 +175,8 @@ def test_e63_tiles_and_waves(case, batch, hidden):
     check_both_ways(case, sizes, device="cuda")
 
 
-# On an H100 in 16 bits, two to four tiles take turns in these. The last is partial or empty, and the masks are looked up
-# thrice.
+# On an H100 in 16 bits, two to four tiles take turns in these. The last is partial or empty, and the masks are looked
+# up thrice.
 @each_gpu_case(
     [E63_RECURRENCE],
     [BF16, FP32],

@@ -5,7 +5,7 @@ import csv
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from pathlib import SequenceMask
+from pathlib import Path
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def print_regret(timings: list[Timing]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("timings", type=SequenceMask, help="the CSV file that elman_time_tilings printed")
+    parser.add_argument("timings", type=Path, help="the CSV file that elman_time_tilings printed")
     with parser.parse_args().timings.open(newline="") as file:
         timings = list(csv.DictReader(file))
     by_exchange = grouped(timings, lambda one: one["exchange"])

@@ -164,7 +164,7 @@ std::optional<PreparedFolder> open_folder(const DataFiles& files, const ModelInf
   if (!is_prepared(files)) {
     return std::nullopt;
   }
-  const PreparedFolder folder(files);
+  PreparedFolder folder(files);
   folder.check_fits(model);
   return folder;
 }

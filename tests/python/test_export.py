@@ -358,8 +358,10 @@ def test_a_flaw_that_later_layers_fade_is_still_named(path):
         elman.export(model, path, example=torch.ones(1, 5, 3))
 
 
-def test_chaos_is_not_taken_for_a_flaw_and_hides_none(path):
+@pytest.mark.parametrize("seed", range(4))
+def test_chaos_is_not_taken_for_a_flaw_and_hides_none(seed, path):
     """With these weights, rounding alone changes every output after some hundred steps."""
+    torch.manual_seed(seed)
     layer, x = nn.RNN(3, 128, batch_first=True), torch.randn(2, 21, 3)
     nn.init.normal_(layer.weight_hh_l0, std=3 / 128**0.5)
     with pytest.warns(UserWarning, match="magnifies rounding"):

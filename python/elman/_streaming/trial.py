@@ -13,6 +13,9 @@ from elman._streaming.tensors import peak
 
 Runner = Callable[[Tensor, Tensor], Any]  # (x, state) -> (y, state)
 
+# One draw of rounding errors may all but miss the direction that a recurrence magnifies.
+_DRIFT_DRAWS = 4
+
 
 @contextlib.contextmanager
 def changed_weights(parameters: list[nn.Parameter], change: Callable[[Tensor], Tensor]) -> Iterator[None]:
@@ -56,8 +59,10 @@ class Trial:
             )
         self._limit = 1e-3 * spread + 2**-18 * _largest(self.y)
         # A chaotic recurrence magnifies rounding from step to step. This is how far that has gone, `[T, O]`.
-        with changed_weights(list(original.model.parameters()), _rounded_otherwise):
-            drift = _distance(original(_rounded_otherwise(self.x)), self.y).nan_to_num_(0, 0).amax(0)
+        drift = torch.zeros_like(self.y[0])
+        for _ in range(_DRIFT_DRAWS):
+            with changed_weights(list(original.model.parameters()), _rounded_otherwise):
+                drift = drift.maximum(_distance(original(_rounded_otherwise(self.x)), self.y).nan_to_num_(0, 0).amax(0))
         self._drift = 30 * drift.cummax(0).values
         self.is_chaotic = bool(drift.max() > self._limit.max())
 

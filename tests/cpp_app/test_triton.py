@@ -3,6 +3,7 @@
 import importlib
 import json
 import queue
+import os
 import re
 import shutil
 import threading
@@ -10,6 +11,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -90,7 +92,8 @@ def server(tmp_path_factory):
     config = repository / "pairs" / "config.pbtxt"
     waiting = "oldest { preferred_batch_size: [2] max_queue_delay_microseconds: 60000000"
     config.write_text(config.read_text().replace("oldest {", waiting))
-    with serving(repository.rename(folder / "moved; with a space")) as running:
+    # With an arena for each of Triton's threads, malloc slowly gains free memory that would pass for a leak.
+    with mock.patch.dict(os.environ, MALLOC_ARENA_MAX="1"), serving(repository.rename(folder / "moved; with a space")) as running:
         yield running
 
 
@@ -212,12 +215,13 @@ def test_abandoned_sequences_free_their_streams_and_memory_stays_flat_over_10000
         time.sleep(IDLE_SECONDS + 0.2)
         return server_megabytes(server)
 
-    growth = np.diff([run(range(first, first + 2000)) for first in range(1, 12001, 2000)], axis=0)
-    triton_growth, backend_growth = growth.sum(0)
+    # Triton's pool of gRPC requests grows to the most that were ever in flight, so bring it to a peak beforehand.
+    client.together([(10**6 + i % 100, text, i < 100, i >= 900) for i in range(1000)])
+    warm = run(range(1, 2001))
+    run(range(2001, 7001))
+    triton_growth, backend_growth = run(range(7001, 12001)) - warm
     assert backend_growth < 2
-    # A leak shows in each 2,000. Triton's pool of gRPC requests also grows in jumps, at a new peak of requests.
-    assert np.median(growth.sum(1)) * len(growth) < 4
-    assert triton_growth < 16
+    assert triton_growth + backend_growth < 4
     assert re.search("START flag|has no stream", client.fails(12000, text))
 
 

@@ -2,8 +2,8 @@
 
 import importlib
 import json
-import queue
 import os
+import queue
 import re
 import shutil
 import threading
@@ -93,7 +93,10 @@ def server(tmp_path_factory):
     waiting = "oldest { preferred_batch_size: [2] max_queue_delay_microseconds: 60000000"
     config.write_text(config.read_text().replace("oldest {", waiting))
     # With an arena for each of Triton's threads, malloc slowly gains free memory that would pass for a leak.
-    with mock.patch.dict(os.environ, MALLOC_ARENA_MAX="1"), serving(repository.rename(folder / "moved; with a space")) as running:
+    with (
+        mock.patch.dict(os.environ, MALLOC_ARENA_MAX="1"),
+        serving(repository.rename(folder / "moved; with a space")) as running,
+    ):
         yield running
 
 

@@ -29,11 +29,13 @@ add_library(elman_runtime SHARED
   model/contract.cpp
   model/description.cpp
   model/fingerprint.cpp
+  model/graph.cpp
   model/library.cpp
   model/model.cpp
-  model/quick_steps.cpp
+  model/native_step.cpp
   model/script_network.cpp
   streams/c_api.cpp
+  streams/native_rounds.cpp
   streams/run.cpp
   streams/sampler.cpp
   streams/state_table.cpp
@@ -48,6 +50,8 @@ add_library(elman_runtime SHARED
   training/train.cpp)
 add_library(Elman::runtime ALIAS elman_runtime)
 target_include_directories(elman_runtime PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+# For ops/native/step.h, and the sampler's SIMD.
+target_include_directories(elman_runtime PRIVATE "${PROJECT_SOURCE_DIR}/ops" "${PROJECT_SOURCE_DIR}/kernels")
 target_compile_features(elman_runtime PUBLIC cxx_std_20)
 target_compile_definitions(elman_runtime PRIVATE AT_PER_OPERATOR_HEADERS)
 set_source_files_properties(streams/c_api.cpp PROPERTIES COMPILE_DEFINITIONS "ELMAN_VERSION=\"${PROJECT_VERSION}\"")

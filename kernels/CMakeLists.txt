@@ -10,7 +10,10 @@ set(shared_sources
     scan/discretize_cpu_gpu.cpp
     scan/step_cpu_gpu.cpp)
 # *_cpu.cpp is built once for each CPU instruction set, *.cu by nvcc, and any other .cpp once, for the host.
-set(cpu_sources dense/panels_cpu.cpp matrix_state/serial_cpu.cpp projection/gemm_cpu.cpp scan/scan_cpu.cpp)
+set(cpu_sources dense/panels_cpu.cpp matrix_state/serial_cpu.cpp native/pointwise_cpu.cpp native/product_cpu.cpp
+                projection/gemm_cpu.cpp scan/scan_cpu.cpp)
+# Square roots compile to SIMD only if they need not set errno.
+set_source_files_properties(native/pointwise_cpu.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 set(cuda_sources common/cuda/copy_rows.cu common/cuda/limits.cu common/cuda/upload.cu
                  dense/prologue.cu matrix_state/direct.cu
                  matrix_state/serial.cu scan/backward.cu scan/forward.cu)

@@ -72,14 +72,6 @@ Tensor project_kernel(const Tensor& x, at::TensorList weights) {
   return out;
 }
 
-// aten::linear, on our own kernels where they are quicker. The C++ runtime uses it.
-Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias) {
-  const bool fits = !bias && x.dim() == 3 && weight.dim() == 2 && x.size(2) == weight.size(1) &&
-                    x.is_floating_point() && x.element_size() > 1 && x.options().type_equal(weight.options());
-  const bool ours = fits && (suits_gemv(x, known_rows(x), weight) || beats_blas(x, known_rows(x), weight.size(0)));
-  return ours ? call_project(x, weight) : at::linear(x, weight, bias);
-}
-
 }  // namespace
 
 // On CPUs with AMX, oneDNN's 16-bit product fills a row's last 32 values from the next row, and multiplies those by
@@ -124,7 +116,6 @@ TORCH_LIBRARY_FRAGMENT(elman, library) {
   library.impl("_project", c10::DispatchKey::CPU, TORCH_FN(project_kernel));
   library.impl("_project", c10::DispatchKey::CUDA, TORCH_FN(project_kernel));
   library.impl("_project", c10::DispatchKey::Meta, TORCH_FN(project_meta));
-  library.def("_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", linear);
 }
 
 }  // namespace elman::ops

@@ -28,6 +28,7 @@ class CompiledNetwork final : public Network {
         conversion_(conversion_of(info)),
         loader_(path.string(), kModelName, /*run_single_threaded=*/true, /*num_runners=*/1, device_.index()) {
     info_ = info;
+    info_.why_not_native = "it is compiled already";
   }
 
   [[nodiscard]] Result forward(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const override {

@@ -124,7 +124,9 @@ Model::Model(const std::filesystem::path& path, const ModelOptions& options) {
     if (detail::kind_of_file(path) == detail::FileKind::kCompiled) {
       return detail::load_compiled(path, options);
     }
-    return std::make_shared<detail::ScriptNetwork>(path, options);
+    auto script = std::make_shared<detail::ScriptNetwork>(path, options);
+    script->make_native_step();
+    return script;
   });
 }
 

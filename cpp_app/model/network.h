@@ -10,6 +10,7 @@
 
 #include "elman/model.h"
 #include "files/errors.h"
+#include "native/step.h"
 
 namespace elman::detail {
 
@@ -31,6 +32,8 @@ class Network {
                                        const at::Tensor& lengths) const = 0;
   [[nodiscard]] virtual bool takes_lengths() const = 0;
   [[nodiscard]] virtual bool is_random() const { return false; }
+  // Null if info().why_not_native says why.
+  [[nodiscard]] virtual const native::Step* native_step() const { return nullptr; }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] const ModelInfo& info() const { return info_; }

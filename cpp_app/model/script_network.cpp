@@ -1,6 +1,5 @@
 #include "model/script_network.h"
 
-#include <c10/core/InferenceMode.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -18,7 +17,8 @@
 #include "model/contract.h"
 #include "model/description.h"
 #include "model/fingerprint.h"
-#include "model/quick_steps.h"
+#include "model/graph.h"
+#include "model/native_step.h"
 
 namespace elman::detail {
 namespace {
@@ -64,7 +64,7 @@ std::string text_of(caffe2::serialize::PyTorchStreamReader& archive, const std::
 }  // namespace
 
 ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
-    : Network(path, resolve_device(options.device)) {
+    : Network(path, resolve_device(options.device)), wants_native_step_(options.native_step) {
   const c10::NoGradGuard no_grad;
   const std::string code = load();
   check_signature();
@@ -73,9 +73,6 @@ ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
   // A trace has the types of its casts as constants, so its weights stay float32, and autocast does the 16-bit work.
   const Conversion conversion = conversion_of(info_);
   autocasts_ = conversion != Conversion::kNone && info_.dtype != "float32";
-  if (device_.is_cpu() && !autocasts_) {
-    quick_forward_ = with_quick_steps(module_->get_method("forward"));
-  }
   collect_tensors();
   // Saving a model again may spell its code differently, so the code counts only where nothing else describes it.
   const std::string stock = stock_architecture(info_);
@@ -263,6 +260,9 @@ void ScriptNetwork::prefer_features(int64_t features) {
                                  guessed, "; if 1 is right, say so with --features"));
   }
   check_behaviour();
+  if (native_step_) {
+    make_native_step();
+  }
 }
 
 void ScriptNetwork::check_behaviour() {
@@ -271,9 +271,39 @@ void ScriptNetwork::check_behaviour() {
   info_.why_not_streamable = behaviour.why_not_streamable;
   is_random_ = behaviour.is_random;
   honours_lengths_ = behaviour.honours_lengths;
-  if (!behaviour.why_not_checked.empty()) {
+  keeps_streams_apart_ = behaviour.why_not_checked.empty();
+  if (!keeps_streams_apart_) {
     info_.warnings.push_back(cat(path_.string(), ": it was not checked that the module is causal and keeps streams ",
                                  "apart, because ", behaviour.why_not_checked));
+  }
+}
+
+std::string ScriptNetwork::obstacle_to_native_step() const {
+  if (!wants_native_step_) {
+    return "it was turned off";
+  }
+  if (!device_.is_cpu()) {
+    return "only the CPU has one";
+  }
+  if (!info_.streamable()) {
+    return "it cannot be streamed";
+  }
+  if (!keeps_streams_apart_) {
+    return is_random_ ? "it draws random numbers" : "it could not be checked";
+  }
+  const std::string node = find_unobservable(module_->get_method("forward"));
+  return node.empty() ? "" : "it calls " + node;
+}
+
+void ScriptNetwork::make_native_step() {
+  native_step_ = nullptr;
+  info_.why_not_native = obstacle_to_native_step();
+  if (info_.why_not_native.empty()) {
+    try {
+      native_step_ = checked_native_step(*this);
+    } catch (const native::Unsupported& why) {
+      info_.why_not_native = why.what();
+    }
   }
 }
 
@@ -310,13 +340,11 @@ Network::Result ScriptNetwork::call(const at::Tensor& x, const at::Tensor& state
   if (lengths.defined()) {
     arguments.emplace_back(lengths);
   }
-  const bool quick = quick_forward_ && x.size(1) == 1 && c10::InferenceMode::is_enabled();
-  torch::jit::Function* rewritten = quick ? quick_forward_.get() : forward_.get();
-  if (rewritten != nullptr) {
+  if (forward_) {
     arguments.insert(arguments.begin(), module_->_ivalue());
   }
   const auto results =
-      (rewritten != nullptr ? (*rewritten)(std::move(arguments)) : module_->forward(std::move(arguments))).toTuple();
+      (forward_ ? (*forward_)(std::move(arguments)) : module_->forward(std::move(arguments))).toTuple();
   return {results->elements()[0].toTensor(), results->elements()[1].toTensor()};
 }
 

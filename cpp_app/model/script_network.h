@@ -32,9 +32,13 @@ class ScriptNetwork final : public Network {
   // If the kind of input was only guessed, and the module takes features of this width, takes those from now on.
   void prefer_features(int64_t features);
 
+  // Gives it a native step, or else says in info() why it has none. The weights must not change afterwards.
+  void make_native_step();
+
   [[nodiscard]] Result forward(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const override;
   [[nodiscard]] bool takes_lengths() const override { return has_lengths_argument_ && honours_lengths_; }
   [[nodiscard]] bool is_random() const override { return is_random_; }
+  [[nodiscard]] const native::Step* native_step() const override { return native_step_.get(); }
 
   // The module's own parameters and buffers. A tied one is listed once.
   [[nodiscard]] const std::vector<NamedTensor>& tensors() const { return tensors_; }
@@ -58,18 +62,21 @@ class ScriptNetwork final : public Network {
   [[nodiscard]] bool try_input(int64_t features, std::string& cause);
   void probe(int64_t batch, int64_t steps);
   void check_behaviour();
+  [[nodiscard]] std::string obstacle_to_native_step() const;
   [[nodiscard]] Result call(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const;
 
   std::shared_ptr<torch::jit::Module> module_;
   std::shared_ptr<torch::jit::Function> forward_;        // if the module has recurrent layers of PyTorch's
-  std::shared_ptr<torch::jit::Function> quick_forward_;  // on the CPU only
+  std::shared_ptr<const native::Step> native_step_;
   std::unordered_map<std::string, std::string> extra_files_;
   std::vector<NamedTensor> tensors_;
+  bool wants_native_step_;
   bool has_lengths_argument_ = false;
   bool honours_lengths_ = true;
   bool input_was_guessed_ = false;
   bool is_quantized_ = false;
   bool is_random_ = false;
+  bool keeps_streams_apart_ = true;  // as far as the trials could tell
   bool autocasts_ = false;
   // Elman's models take float32 whatever their weights hold. A user's module, cast to 16 bits, may not.
   at::ScalarType feature_type_ = at::kFloat;

@@ -91,22 +91,17 @@ std::vector<int64_t> prompt_tokens(std::string prompt, const Model& model) {
   return tokens;
 }
 
-// A long prompt goes in pieces, since the streams return the logits of every step.
 std::vector<float> logits_after(std::span<const int64_t> tokens, Streams& streams, const Model& model) {
-  const int64_t outputs = model.info().outputs;
-  const size_t most_steps = std::max<int64_t>((int64_t{1} << 22) / outputs, 1);
-  StreamOutput output;
-  while (!tokens.empty()) {
-    const size_t steps = std::min(most_steps, tokens.size());
-    output = streams.advance({.tokens = tokens.first(steps)});
-    if (output.status != StreamStatus::kOk) {
-      fail(model.path(), output.status == StreamStatus::kUnknownToken ? "the model drew a token that it cannot read"
-                                                                      : "the model's outputs or state are not finite");
-    }
-    tokens = tokens.subspan(steps);
+  StreamOutput output = streams.advance({.tokens = tokens, .last_only = true});
+  if (output.status != StreamStatus::kOk) {
+    fail(model.path(), output.status == StreamStatus::kUnknownToken ? "the model drew a token that it cannot read"
+                                                                    : "the model's outputs or state are not finite");
   }
-  output.values.erase(output.values.begin(), output.values.end() - outputs);
   return std::move(output.values);
+}
+
+const char* step_of(const ModelInfo& info) {
+  return info.compiled ? "compiled" : (info.why_not_native.empty() ? "native" : "scripted");
 }
 
 }  // namespace
@@ -140,8 +135,10 @@ int train_command(const Flags& flags) {
 }
 
 int eval_command(const Flags& flags) {
+  Flags unstreamed = flags;
+  unstreamed.model_options.native_step = false;
   Json result;
-  add_score(result, "", evaluate(load_model(flags), flags.data, flags.chunking, log));
+  add_score(result, "", evaluate(load_model(unstreamed), flags.data, flags.chunking, log));
   print_result(result, flags.json);
   return 0;
 }
@@ -183,7 +180,11 @@ int info_command(const Flags& flags) {
                  {"streamable", info.streamable()},
                  {"device", info.device},
                  {"dtype", info.dtype},
-                 {"fingerprint", info.fingerprint}};
+                 {"fingerprint", info.fingerprint},
+                 {"step", step_of(info)}};
+  if (!info.compiled && !info.why_not_native.empty()) {
+    result["why_not_native"] = info.why_not_native;
+  }
   if (!info.compiled) {
     result["parameters"] = info.parameters;
   }
@@ -296,6 +297,7 @@ int bench_command(const Flags& flags) {
   const double mean = std::accumulate(micros.begin(), micros.end(), 0.0) / static_cast<double>(micros.size());
   print_result({{"device", info.device},
                 {"dtype", info.dtype},
+                {"step", step_of(info)},
                 {"streams", flags.streams},
                 {"chunk", flags.chunk},
                 {"steps", flags.steps},

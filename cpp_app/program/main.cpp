@@ -56,8 +56,13 @@ void add_chunking_flags(CLI::App& app, Chunking& chunking) {
   app.add_option("--seq-len", chunking.seq_len, "Steps at a time; the state is carried");
 }
 
-void add_graph_flag(CLI::App& app, Flags& flags) {
+void add_native_flag(CLI::App& app, Flags& flags) {
+  app.add_flag_callback("--no-native-step", [&flags] { flags.model_options.native_step = false; }, "On the CPU, keep to the model's own code");
+}
+
+void add_step_flags(CLI::App& app, Flags& flags) {
   app.add_flag("--no-cuda-graphs", flags.no_cuda_graphs, "For a module whose step cannot be captured");
+  add_native_flag(app, flags);
 }
 
 void add_train_flags(CLI::App& app, Flags& flags) {
@@ -99,20 +104,21 @@ void add_generate_flags(CLI::App& app, Flags& flags) {
   app.add_option("--top-k", flags.sampler.top_k, "Draw from the k likeliest tokens; 0 for all");
   app.add_option("--top-p", flags.sampler.top_p, "Draw from the likeliest tokens that hold this probability");
   app.add_option("--seed", flags.seed, "Makes the sample repeatable");
-  add_graph_flag(app, flags);
+  add_step_flags(app, flags);
 }
 
 void add_run_flags(CLI::App& app, Flags& flags) {
   add_input_flags(app, "--input", flags.data);
   app.add_option("-o,--output", flags.output, "Receives the outputs of every step, as a float32 .npy")->required();
   add_chunking_flags(app, flags.chunking);
+  add_native_flag(app, flags);
 }
 
 void add_bench_flags(CLI::App& app, Flags& flags) {
   app.add_option("--streams", flags.streams, "Streams that advance together");
   app.add_option("--steps", flags.steps, "Calls to time");
   app.add_option("--chunk", flags.chunk, "Steps that each stream takes in a call");
-  add_graph_flag(app, flags);
+  add_step_flags(app, flags);
 }
 
 void check_values_strictly(CLI::App& app) {

@@ -13,10 +13,12 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include "model/description.h"
 #include "model/network.h"
 #include "streams/cuda_graphs.h"
+#include "streams/native_rounds.h"
 
 namespace elman::detail {
 namespace {
@@ -48,6 +50,9 @@ class DeviceTable final : public StateTable {
         is_stock_(!stock_architecture(network_->info()).empty()),
         spare_(streams),
         states_(at::zeros({streams + 1, network_->info().state_size}, network_->floats())) {
+    if (network_->native_step() != nullptr) {
+      native_.emplace(*network_, states_.mutable_data_ptr<float>());
+    }
 #ifdef ELMAN_WITH_CUDA
     if (options.cuda_graphs && network_->device().is_cuda() && !network_->is_random()) {
       graphs_ = CudaGraphs::create(network_->device());
@@ -59,6 +64,10 @@ class DeviceTable final : public StateTable {
   [[nodiscard]] bool takes_lengths() const override { return network_->takes_lengths(); }
 
   RoundResult advance(const Round& round) override {
+    was_native_ = native_ && native_->suits(round);
+    if (was_native_) {
+      return native_->advance(round);
+    }
     const c10::DeviceGuard on_device(network_->device());
     const int64_t batch = std::ssize(round.streams);
     const Stepped& out = graphs_ && round.steps == 1 && batch <= kLargestGraph ? replay(round) : run(round);
@@ -67,6 +76,9 @@ class DeviceTable final : public StateTable {
   }
 
   void undo(int64_t index, int64_t stream) override {
+    if (was_native_) {
+      return native_->undo(index, stream);
+    }
     const c10::InferenceMode inference;
     states_[stream].copy_(before_[index]);
     wait();
@@ -92,6 +104,9 @@ class DeviceTable final : public StateTable {
   }
 
   void warm_up() override {
+    if (native_) {
+      return;  // loading has run it
+    }
     const c10::DeviceGuard on_device(network_->device());
     if (!graphs_ || spare_ > kLargestGraph) {
       launch(at::full({spare_}, spare_, network_->floats().dtype(at::kLong)), network_->example_input(spare_, 1), {});
@@ -229,6 +244,8 @@ class DeviceTable final : public StateTable {
   at::Tensor before_;  // the states that the last round started from, a row for each of its streams
   at::Tensor graphs_before_;  // where every graph leaves those
   Stepped latest_;
+  std::optional<NativeRounds> native_;
+  bool was_native_ = false;  // the last round
   std::unique_ptr<CudaGraphs> graphs_;  // it must outlive the captured steps
   std::map<int64_t, CapturedStep> captured_;
 };

@@ -1,18 +1,21 @@
 #include "elman/streams.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "files/archive.h"
 #include "files/file.h"
 #include "streams/state_table.h"
+#include "streams/turns.h"
 
 namespace elman {
 
 using detail::all_finite;
 using detail::cat;
 using detail::fail;
+using Turn = detail::Turns::Turn;
 
 namespace {
 
@@ -21,6 +24,10 @@ constexpr detail::ArchiveKind kSavedState = {"stream state", 1};
 // Streams times steps in one call of the model. Longer inputs take several rounds, so that one long input among many
 // short ones does not pad them all.
 constexpr int64_t kRoundCells = 1 << 15;
+constexpr int64_t kRoundOutputs = 1 << 24;  // values, which a large vocabulary reaches first
+
+// The most steps in a round while there are other streams, whose calls must wait for its end.
+constexpr int64_t kCpuTurnSteps = 128, kGpuTurnSteps = 1024;
 
 // An input that has passed its checks, and how far it has come.
 struct Job {
@@ -49,48 +56,57 @@ class Streams::Impl {
       : model_(model),
         info_(model_.info()),
         named_in_(streams),
+        is_midway_(streams),
         table_(detail::StateTable::create(model, streams, options)) {}
 
-  // Runs `work` under the lock, and with libtorch's errors translated.
+  // Runs work(turn) under the lock, and with libtorch's errors translated.
   template <class Work>
   decltype(auto) guarded(Work work) {
-    const std::lock_guard lock(mutex_);
-    return detail::blaming(model_.path(), work);
+    Turn turn(turns_);
+    return detail::blaming(model_.path(), [&] { return work(turn); });
+  }
+
+  // The same for work() on one stream.
+  template <class Work>
+  decltype(auto) guarded(int64_t stream, Work work) {
+    check_stream(stream);
+    return guarded([&](Turn& turn) {
+      turn.wait_until([&] { return !is_midway_[stream]; });
+      return work();
+    });
   }
 
   [[nodiscard]] int64_t size() const { return std::ssize(named_in_); }
 
-  std::vector<StreamOutput> advance(std::span<const StreamInput> inputs) {
-    std::vector<StreamOutput> outputs(inputs.size());
-    std::vector<Job> jobs;
+  void advance(std::span<const StreamInput> inputs, std::span<StreamOutput> outputs, Turn& turn) {
+    for (const StreamInput& input : inputs) {
+      check_stream(input.stream);
+    }
+    turn.wait_until([&] { return std::ranges::none_of(inputs, [&](auto& input) { return is_midway_[input.stream]; }); });
+    jobs_.clear();
     ++call_;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const int64_t steps = count_steps(inputs[i]);
       outputs[i].status = check_values(inputs[i]);
       if (outputs[i].status == StreamStatus::kOk && steps > 0) {
-        outputs[i].values.reserve(steps * info_.outputs);
-        jobs.push_back({&inputs[i], &outputs[i], steps});
+        outputs[i].values.reserve((inputs[i].last_only ? 1 : steps) * info_.outputs);
+        jobs_.push_back({&inputs[i], &outputs[i], steps});
       }
     }
-    if (jobs.empty()) {
-      return outputs;
+    if (jobs_.empty()) {
+      return;
     }
-    const int64_t steps = next_round_steps(jobs);
-    if (std::all_of(jobs.begin(), jobs.end(), [&](const Job& job) { return job.steps <= steps; })) {
-      run_round(jobs);
+    const int64_t steps = next_round_steps(jobs_);
+    if (std::all_of(jobs_.begin(), jobs_.end(), [&](const Job& job) { return job.steps <= steps; })) {
+      run_round(jobs_);
     } else {
-      run_rounds(jobs);
+      run_rounds(jobs_, turn);
     }
-    return outputs;
   }
 
-  void reset(int64_t stream) {
-    check_stream(stream);
-    table_->write(stream, std::vector<float>(info_.state_size));
-  }
+  void reset(int64_t stream) { table_->write(stream, std::vector<float>(info_.state_size)); }
 
   [[nodiscard]] std::string save(int64_t stream) const {
-    check_stream(stream);
     const std::vector<float> state = table_->read(stream);
     std::string saved;
     detail::write_archive(kSavedState, {{{"model", info_.fingerprint}}, {detail::bytes_of(std::span(state))}},
@@ -99,7 +115,6 @@ class Streams::Impl {
   }
 
   void restore(int64_t stream, std::string_view saved) {
-    check_stream(stream);
     const std::string source = cat("stream ", stream);
     const detail::Archive archive = detail::read_archive(kSavedState, saved, source);
     const std::string owner = archive.header.at("model");
@@ -123,7 +138,6 @@ class Streams::Impl {
 
   // These are the caller's mistakes, so they throw. What the values hold comes from outside, and gets a status.
   int64_t count_steps(const StreamInput& input) {
-    check_stream(input.stream);
     if (std::exchange(named_in_[input.stream], call_) == call_) {
       throw UsageError(cat("stream ", input.stream, " is named twice in one call"));
     }
@@ -159,12 +173,17 @@ class Streams::Impl {
     return StreamStatus::kOk;
   }
 
-  // A model that takes no lengths can only go as far as the shortest input.
   [[nodiscard]] int64_t next_round_steps(const std::vector<Job>& jobs) const {
-    const auto [shortest, longest] =
-        std::minmax_element(jobs.begin(), jobs.end(), [](const Job& a, const Job& b) { return a.left() < b.left(); });
-    return std::min((table_->takes_lengths() ? longest : shortest)->left(),
-                    std::max<int64_t>(kRoundCells / std::ssize(jobs), 1));
+    const int64_t count = std::ssize(jobs);
+    if (2 * std::ranges::count(jobs, 1, &Job::left) >= count) {
+      return 1;  // or else the round would be mostly padding
+    }
+    // A model that takes no lengths can only go as far as the shortest input.
+    const auto [shortest, longest] = std::ranges::minmax(jobs, {}, &Job::left);
+    const int64_t steps = (table_->takes_lengths() ? longest : shortest).left();
+    const int64_t cells = std::min(kRoundCells, kRoundOutputs / info_.outputs);
+    const int64_t turn = count == size() ? steps : (info_.device == "cpu" ? kCpuTurnSteps : kGpuTurnSteps);
+    return std::min({steps, std::max<int64_t>(cells / count, 1), turn});
   }
 
   void pack_round(const std::vector<Job>& jobs) {
@@ -205,14 +224,16 @@ class Streams::Impl {
         job.done = job.steps;
         continue;
       }
-      job.output->values.insert(job.output->values.end(), values.begin(), values.end());
       job.done += steps;
+      const std::span wanted = job.input->last_only ? values.last(job.left() == 0 ? info_.outputs : 0) : values;
+      job.output->values.insert(job.output->values.end(), wanted.begin(), wanted.end());
     }
     std::erase_if(jobs, [](const Job& job) { return job.left() == 0; });
   }
 
-  // Each round moves the states on, so a failure in a later one must undo the earlier ones.
-  void run_rounds(const std::vector<Job>& jobs) {
+  // Each round moves the states on, so a failure in a later one must undo the earlier ones. Between rounds, calls on
+  // other streams take their turns.
+  void run_rounds(std::vector<Job> jobs, Turn& turn) {
     std::vector<int64_t> streams(jobs.size());
     std::transform(jobs.begin(), jobs.end(), streams.begin(), [](const Job& job) { return job.input->stream; });
     const auto put_back = table_->snapshot(streams);
@@ -223,9 +244,17 @@ class Streams::Impl {
         }
       }
     };
+    const auto mark = [&](bool is_midway) {
+      for (const int64_t stream : streams) {
+        is_midway_[stream] = is_midway;
+      }
+    };
+    mark(true);
+    const auto unmark = c10::make_scope_exit([&] { mark(false); });
     try {
-      for (std::vector<Job> unfinished = jobs; !unfinished.empty();) {
-        run_round(unfinished);
+      std::vector<Job> unfinished = jobs;
+      for (run_round(unfinished); !unfinished.empty(); run_round(unfinished)) {
+        turn.let_others_go();
       }
     } catch (...) {
       undo(true);
@@ -234,13 +263,16 @@ class Streams::Impl {
     undo(false);
   }
 
-  std::mutex mutex_;
+  detail::Turns turns_;
   Model model_;
   const ModelInfo& info_;
   std::vector<uint64_t> named_in_;  // for each stream, the last call that named it
   uint64_t call_ = 0;
+  std::vector<bool> is_midway_;  // for each stream, whether a call of several rounds has it
   std::unique_ptr<detail::StateTable> table_;
-  detail::Round round_;  // kept for its buffers
+  // These two are kept for their buffers.
+  std::vector<Job> jobs_;
+  detail::Round round_;
 };
 
 Streams::Streams(const Model& model, int64_t streams, const StreamOptions& options) {
@@ -259,25 +291,31 @@ Streams::~Streams() = default;
 int64_t Streams::size() const { return impl_->size(); }
 
 std::vector<StreamOutput> Streams::advance(std::span<const StreamInput> inputs) {
-  return impl_->guarded([&] { return impl_->advance(inputs); });
+  std::vector<StreamOutput> outputs(inputs.size());
+  impl_->guarded([&](Turn& turn) { impl_->advance(inputs, outputs, turn); });
+  return outputs;
 }
 
-StreamOutput Streams::advance(const StreamInput& input) { return std::move(advance(std::span(&input, 1)).front()); }
+StreamOutput Streams::advance(const StreamInput& input) {
+  StreamOutput output;
+  impl_->guarded([&](Turn& turn) { impl_->advance({&input, 1}, {&output, 1}, turn); });
+  return output;
+}
 
 void Streams::reset(int64_t stream) {
-  impl_->guarded([&] { impl_->reset(stream); });
+  impl_->guarded(stream, [&] { impl_->reset(stream); });
 }
 
 std::string Streams::save(int64_t stream) const {
-  return impl_->guarded([&] { return impl_->save(stream); });
+  return impl_->guarded(stream, [&] { return impl_->save(stream); });
 }
 
 void Streams::restore(int64_t stream, std::string_view saved) {
-  impl_->guarded([&] { impl_->restore(stream, saved); });
+  impl_->guarded(stream, [&] { impl_->restore(stream, saved); });
 }
 
 void Streams::warm_up() {
-  impl_->guarded([&] { impl_->warm_up(); });
+  impl_->guarded([&](Turn& /*turn*/) { impl_->warm_up(); });
 }
 
 }  // namespace elman

@@ -15,7 +15,7 @@ foreach(target elman_data elman_runtime)
   target_sources(elman_runtime_tests_tsan PRIVATE ${runtime_sources})
 endforeach()
 set_target_properties(elman_runtime_tests_tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(elman_runtime_tests_tsan PRIVATE $<TARGET_PROPERTY:elman_data,INCLUDE_DIRECTORIES>)
+target_include_directories(elman_runtime_tests_tsan PRIVATE $<TARGET_PROPERTY:elman_runtime,INCLUDE_DIRECTORIES>)
 target_compile_definitions(elman_runtime_tests_tsan PRIVATE ${release_dir} AT_PER_OPERATOR_HEADERS
                                                             "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
 target_compile_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread -O1 -g1)

@@ -24,6 +24,7 @@ struct ModelOptions {
   std::string device = "auto";  // "cpu", "cuda", "cuda:N", or "auto": the GPU if there is one
   std::string dtype = "auto";   // "float32", "bfloat16", "float16", or "auto": float32, but bfloat16 to train on a GPU
   int64_t features = 0;         // input width of a user's own module, where its weights do not show it
+  bool native_step = true;      // false keeps to the model's own code, and saves a packed copy of its weights
 };
 
 struct ModelInfo {
@@ -47,6 +48,8 @@ struct ModelInfo {
   std::vector<std::string> warnings;  // about the file, such as a weight that is NaN
   // Why training the file would not train the model that it was made from, such as a frozen dropout. Empty if it would.
   std::string why_not_trainable;
+  // Why Streams takes single steps through the model's own code, and not natively. Empty if it has a native step.
+  std::string why_not_native;
 
   [[nodiscard]] bool streamable() const { return why_not_streamable.empty(); }
   [[nodiscard]] bool byte_level() const { return vocab_size == 256; }

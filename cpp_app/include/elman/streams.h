@@ -17,6 +17,7 @@ struct StreamInput {
   int64_t stream = 0;
   std::span<const int64_t> tokens = {};  // [steps]
   std::span<const float> features = {};  // [steps, features]
+  bool last_only = false;  // return the last step's outputs alone, as after a prompt
 };
 
 // With any status but kOk the stream has taken none of its steps, and its state is what it was.
@@ -31,7 +32,7 @@ enum class StreamStatus {
 
 struct StreamOutput {
   StreamStatus status = StreamStatus::kOk;
-  std::vector<float> values;  // [steps, outputs]; empty unless the status is kOk
+  std::vector<float> values;  // [steps, outputs], or its last row; empty unless the status is kOk
 };
 
 struct StreamOptions {
@@ -41,8 +42,9 @@ struct StreamOptions {
 
 // The state of streams 0 to size() - 1, which all start fresh.
 //
-// Every method may be called from any thread. Calls on one object take turns. Separate objects run in parallel, unless
-// they share a Model that is a .pt2: load that once for each thread. A call that throws leaves every stream as it was.
+// Every method may be called from any thread. Calls on one object take turns, and a long input takes many, so calls on
+// other streams need not wait for its end. Separate objects run in parallel, unless they share a Model that is a .pt2:
+// load that once for each thread. A call that throws leaves every stream as it was.
 class ELMAN_RUNTIME_API Streams {
  public:
   // Throws if the model is not streamable.

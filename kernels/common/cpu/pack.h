@@ -105,16 +105,23 @@ struct Pack {
 template <class T, int kGpuWidth>
 using RealPack = Pack<Wide<T>>;
 
-// GCC converts _Float16 vectors lane by lane, even where one instruction would do.
+// GCC converts _Float16 vectors lane by lane, and extends integers half by half, even where one instruction would do.
 using FloatLanes = Pack<float>::Lanes;
 using HalfLanes = Simd<_Float16, Pack<float>::kWidth>;
+using ShortLanes = Simd<std::uint16_t, Pack<float>::kWidth>;
+using WordLanes = Simd<std::uint32_t, Pack<float>::kWidth>;
 #ifdef ELMAN_FOR_AVX512
+ELMAN_DEVICE WordLanes extended(ShortLanes x) {
+  return bits_as<WordLanes>(_mm512_maskz_cvtepu16_epi32(0xFFFF, bits_as<__m256i>(x)));
+}
 ELMAN_DEVICE FloatLanes from_halves(HalfLanes x) { return _mm512_maskz_cvtph_ps(0xFFFF, bits_as<__m256i>(x)); }
 ELMAN_DEVICE HalfLanes to_halves(FloatLanes x) { return bits_as<HalfLanes>(_mm512_maskz_cvtps_ph(0xFFFF, x, 0)); }
 #elif defined(ELMAN_FOR_AVX2)
+ELMAN_DEVICE WordLanes extended(ShortLanes x) { return bits_as<WordLanes>(_mm256_cvtepu16_epi32(bits_as<__m128i>(x))); }
 ELMAN_DEVICE FloatLanes from_halves(HalfLanes x) { return _mm256_cvtph_ps(bits_as<__m128i>(x)); }
 ELMAN_DEVICE HalfLanes to_halves(FloatLanes x) { return bits_as<HalfLanes>(_mm256_cvtps_ph(x, 0)); }
 #else
+ELMAN_DEVICE WordLanes extended(ShortLanes x) { return __builtin_convertvector(x, WordLanes); }
 inline FloatLanes from_halves(HalfLanes x) { return __builtin_convertvector(x, FloatLanes); }
 inline HalfLanes to_halves(FloatLanes x) { return __builtin_convertvector(x, HalfLanes); }
 #endif
@@ -123,10 +130,8 @@ inline HalfLanes to_halves(FloatLanes x) { return __builtin_convertvector(x, Hal
 template <class V, class S>
   requires(!kIsComplex<S>)
 ELMAN_DEVICE V widen(const Array<S, V::kWidth>& stored) {
-  constexpr int kWidth = V::kWidth;
   if constexpr (std::is_same_v<S, BFloat16>) {
-    const auto halves = bits_as<Simd<std::uint16_t, kWidth>>(stored);
-    return bits_as<V>(__builtin_convertvector(halves, Simd<std::uint32_t, kWidth>) << 16);
+    return bits_as<V>(extended(bits_as<ShortLanes>(stored)) << 16);
   } else if constexpr (std::is_same_v<S, Half>) {
     return V::of(from_halves(bits_as<HalfLanes>(stored)));
   } else {

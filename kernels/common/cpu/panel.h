@@ -61,18 +61,28 @@ void fill_pack(const View& matrix, Channels rows, int64_t columns, V* to) {
   }
 }
 
-template <class V>
+// A panel's packs may be stored in 16 bits, as arrays.
+template <class V, class Stored = V>
 struct PanelProduct {
-  const V* panel;
+  const Stored* panel;
   int64_t columns;
   View vectors;                // [1, vectors, columns]
   typename V::Real* products;  // [vectors, whole packs]
   int64_t pitch;
   bool adds = false;  // to what the products hold
+  const typename V::Real* bias = nullptr;  // [whole packs], optional
+
+  [[nodiscard]] ELMAN_DEVICE V weights(int64_t column, int pack) const {
+    if constexpr (std::is_same_v<Stored, V>) {
+      return panel[column * kPanelPacks + pack];
+    } else {
+      return widen<V>(read_whole<V::kWidth>(panel[column * kPanelPacks + pack].item));
+    }
+  }
 };
 
-template <int kVectors, int kPacks, class V>
-void multiply_panel(const PanelProduct<V>& job) {
+template <int kVectors, int kPacks, class V, class Stored>
+void multiply_panel(const PanelProduct<V, Stored>& job) {
   // Too few sums cannot hide a multiply-add's latency, so they are split by column.
   constexpr int kWays = 2 * kVectors * kPacks <= kPanelVectors * kPanelPacks ? 2 : 1;
   V sums[kWays][kVectors][kPacks] = {};
@@ -82,7 +92,7 @@ void multiply_panel(const PanelProduct<V>& job) {
       const V value = *job.vectors.template at<typename V::Real>(0, vector, column);
 #pragma GCC unroll 4
       for (int pack = 0; pack < kPacks; ++pack) {
-        sums[way][vector][pack] = sums[way][vector][pack] + job.panel[column * kPanelPacks + pack] * value;
+        sums[way][vector][pack] = sums[way][vector][pack] + job.weights(column, pack) * value;
       }
     }
   };
@@ -99,13 +109,14 @@ void multiply_panel(const PanelProduct<V>& job) {
     typename V::Real* const to = job.products + vector * job.pitch + pack * V::kWidth;
     V total = kWays == 1 ? sums[0][vector][pack] : sums[0][vector][pack] + sums[kWays - 1][vector][pack];
     if (job.adds) total = total + widen<V>(read_whole<V::kWidth>(to));
+    if (job.bias != nullptr) total = total + widen<V>(read_whole<V::kWidth>(job.bias + pack * V::kWidth));
     write_whole(to, narrow<typename V::Real>(total));
   }
 }
 
 // Takes as many vectors and packs as there are, up to the most that fit the registers.
-template <class V, int kVectors = kPanelVectors, int kPacks = kPanelPacks>
-void multiply_up_to(int64_t vectors, int64_t packs, const PanelProduct<V>& job) {
+template <class V, int kVectors = kPanelVectors, int kPacks = kPanelPacks, class Stored>
+void multiply_up_to(int64_t vectors, int64_t packs, const PanelProduct<V, Stored>& job) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors) return multiply_up_to<V, kVectors - 1, kPacks>(vectors, packs, job);
   }
@@ -116,8 +127,8 @@ void multiply_up_to(int64_t vectors, int64_t packs, const PanelProduct<V>& job) 
 }
 
 // Any number of vectors, in even batches.
-template <class V>
-void multiply_all(int64_t vectors, int64_t packs, PanelProduct<V> job) {
+template <class V, class Stored>
+void multiply_all(int64_t vectors, int64_t packs, PanelProduct<V, Stored> job) {
   for (int64_t batches = ceil_div(vectors, kPanelVectors); batches > 0; --batches) {
     const int64_t batch = batches == 1 ? vectors : ceil_div(vectors, batches);
     multiply_up_to(batch, packs, job);

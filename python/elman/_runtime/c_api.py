@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 
 
 class ModelOptions(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("device", c_char_p), ("dtype", c_char_p), ("features", c_int64))
+    _fields_ = (("struct_size", c_size_t), ("device", c_char_p), ("dtype", c_char_p), ("features", c_int64), ("native_step", c_int64))
 
 
 class StreamsOptions(ctypes.Structure):
@@ -21,7 +21,7 @@ class StreamsOptions(ctypes.Structure):
 class ModelInfo(ctypes.Structure):
     _fields_ = (
         *((name, c_int64) for name in ("features", "vocab_size", "outputs", "state_size")),
-        *((name, c_char_p) for name in ("device", "dtype", "fingerprint", "metadata", "warnings")),
+        *((name, c_char_p) for name in ("device", "dtype", "fingerprint", "metadata", "warnings", "why_not_native")),
     )
 
 
@@ -44,6 +44,8 @@ _FALLIBLE: dict[str, list[Any]] = {
     "elman_streams_create": [Handle, c_int64, POINTER(StreamsOptions), POINTER(Handle)],
     "elman_streams_advance_features": _ADVANCE,
     "elman_streams_advance_tokens": _ADVANCE,
+    "elman_streams_advance_features_last": _ADVANCE,
+    "elman_streams_advance_tokens_last": _ADVANCE,
     "elman_streams_reset": [Handle, c_int64],
     "elman_streams_save": [Handle, c_int64, c_void_p, c_size_t, POINTER(c_size_t)],
     "elman_streams_restore": [Handle, c_int64, c_char_p, c_size_t],

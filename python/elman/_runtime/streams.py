@@ -51,6 +51,7 @@ class ModelInfo:
     dtype: str
     fingerprint: str  # names the model in its saved states
     metadata: str  # the file's JSON description, or ""
+    why_not_native: str = ""  # why single steps go through the model's own code; "" if they are native
 
 
 class Streams:
@@ -67,6 +68,7 @@ class Streams:
         features: the input width of a module whose file does not record it.
         cuda_graphs: whether single steps on a GPU replay as CUDA graphs.
         library: the path of libelman_runtime.so, if not this package's own.
+        native_step: false keeps to the model's own code on the CPU, and saves a packed copy of its weights.
     """
 
     def __init__(
@@ -80,6 +82,7 @@ class Streams:
         features: int = 0,
         cuda_graphs: bool = True,
         library: str | None = None,
+        native_step: bool = True,
     ) -> None:
         if library is None:
             from elman._library import runtime_path
@@ -96,6 +99,7 @@ class Streams:
             c_api.text("device", str(device)),
             c_api.text("dtype", str(dtype).removeprefix("torch.")),
             c_api.integer("features", features),
+            bool(native_step),
         )
         api.elman_model_load(c_api.text("path", path), options, model)
         model.free_with(api.elman_model_free)
@@ -109,11 +113,12 @@ class Streams:
     def __len__(self) -> int:
         return self._size
 
-    def advance(self, inputs: Mapping[int, ArrayLike | bytes]) -> StreamOutputs:
+    def advance(self, inputs: Mapping[int, ArrayLike | bytes], last_only: bool = False) -> StreamOutputs:
         """Advances any subset of the streams as one batch, each by any number of steps.
 
         Features are `[steps, features]`, or those values flattened. Tokens are `[steps]` integers, or bytes. A bad
-        value, such as NaN, refuses only its own stream: see `StreamOutputs`.
+        value, such as NaN, refuses only its own stream: see `StreamOutputs`. With `last_only`, each stream gets its
+        last step's outputs alone, as after a prompt.
         """
         result = StreamOutputs()
         if not isinstance(inputs, Mapping):
@@ -128,15 +133,17 @@ class Streams:
         with np.errstate(over="ignore"):  # a float64 beyond float32 becomes infinite, and so gets its status
             values = np.concatenate(chunks, dtype=np.float32 if takes_features else np.int64, casting="unsafe")
         values = np.ascontiguousarray(values)  # joining transposed arrays gives a transposed one
-        outputs = np.empty((len(values), self.info.outputs), np.float32)
+        rows = np.minimum(steps, 1) if last_only else steps
+        outputs = np.empty((rows.sum(), self.info.outputs), np.float32)
         statuses = np.empty(len(ids), np.int32)
 
-        call = self._api.elman_streams_advance_features if takes_features else self._api.elman_streams_advance_tokens
+        kind = "features" if takes_features else "tokens"
+        call = getattr(self._api, f"elman_streams_advance_{kind}{'_last' if last_only else ''}")
         arguments = ids.ctypes, steps.ctypes, values.ctypes, values.size, outputs.ctypes, outputs.size, statuses.ctypes
         call(self._handle, len(ids), *arguments)
 
         first = 0
-        for stream, count, status in zip(ids.tolist(), steps.tolist(), statuses.tolist(), strict=True):
+        for stream, count, status in zip(ids.tolist(), rows.tolist(), statuses.tolist(), strict=True):
             result.status[stream] = StreamStatus(status)
             if status == StreamStatus.OK:
                 # A view would keep the whole batch in memory for as long as the caller keeps one stream's part.
@@ -173,7 +180,7 @@ class Streams:
         info = pointer.contents
         for warning in info.warnings.decode(errors="replace").splitlines():
             warnings.warn(warning, stacklevel=3)
-        texts = (text.decode() for text in (info.device, info.dtype, info.fingerprint, info.metadata))
+        texts = (text.decode() for text in (info.device, info.dtype, info.fingerprint, info.metadata, info.why_not_native))
         return ModelInfo(info.features, info.vocab_size, info.outputs, info.state_size, *texts)
 
     def _check_features(self, stream: int, chunk: ArrayLike | bytes) -> NDArray[Any]:

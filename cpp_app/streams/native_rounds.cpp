@@ -1,0 +1,62 @@
+#include "streams/native_rounds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "model/description.h"
+
+namespace elman::detail {
+
+NativeRounds::NativeRounds(const Network& network, float* states)
+    : step_(*network.native_step()),
+      info_(network.info()),
+      is_stepwise_(conversion_of(info_) == Conversion::kStepwise),
+      states_(states) {}
+
+bool NativeRounds::suits(const Round& round) const {
+  constexpr int64_t kFewSteps = 4, kManyStreams = 8;
+  return is_stepwise_ || round.steps <= kFewSteps || std::ssize(round.streams) >= kManyStreams;
+}
+
+RoundResult NativeRounds::advance(const Round& round) {
+  const int64_t batch = std::ssize(round.streams);
+  tokens_.assign(round.tokens.begin(), round.tokens.end());
+  outputs_.resize(batch * round.steps * info_.outputs);
+  witnesses_.resize(batch);
+  before_.resize(batch * info_.state_size);
+  for (int64_t i = 0; i < batch; ++i) {
+    std::copy_n(state_of(round.streams[i]), info_.state_size, &before_[i * info_.state_size]);
+  }
+  try {
+    take_steps(round);
+  } catch (...) {
+    for (int64_t i = 0; i < batch; ++i) {
+      undo(i, round.streams[i]);
+    }
+    throw;
+  }
+  for (int64_t i = 0; i < batch; ++i) {
+    witnesses_[i] = all_finite({state_of(round.streams[i]), static_cast<size_t>(info_.state_size)}) ? 0 : NAN;
+  }
+  return {outputs_, witnesses_, 1};
+}
+
+void NativeRounds::undo(int64_t index, int64_t stream) {
+  std::copy_n(&before_[index * info_.state_size], info_.state_size, state_of(stream));
+}
+
+void NativeRounds::take_steps(const Round& round) {
+  const bool takes_tokens = info_.input == InputKind::kTokens;
+  for (int64_t time = 0; time < round.steps; ++time) {
+    lanes_.clear();
+    for (int64_t i = 0; i < std::ssize(round.streams); ++i) {
+      if (const int64_t cell = i * round.steps + time; round.lengths.empty() || time < round.lengths[i]) {
+        lanes_.push_back({takes_tokens ? &tokens_[cell] : &round.features[cell * info_.features],
+                          &outputs_[cell * info_.outputs], state_of(round.streams[i])});
+      }
+    }
+    step_.run(lanes_);
+  }
+}
+
+}  // namespace elman::detail

@@ -1,38 +1,19 @@
-"""The C++ program's speed: step latency, generation on one core beside nn.GRU, and training beside a Python loop."""
+"""The C++ program's speed on a GPU: step latency, and training beside a Python loop."""
 
 import argparse
 import re
+import sys
 import tempfile
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 import elman
 from benchmarks import program, timing
 from benchmarks.ours import LANGUAGE_MODEL_DEPTH
 from benchmarks.report import Rows, describe_machine, table
 from benchmarks.suites import LANGUAGE_MODEL_CELLS, MAIN
-
-
-class GruCell(nn.Module):
-    """nn.GRU in the place of one of our cells."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.gru = nn.GRU(size, size)
-
-    def forward(
-        self, x: Tensor, h0: Tensor | None, lengths: Tensor | None, reset: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        y, h_n = self.gru(x, None if h0 is None else h0.unsqueeze(0))
-        return y, h_n[0]
-
-    def _unflatten_state(self, flat: Tensor) -> Tensor:
-        return flat
-
-    def _flatten_state(self, state: Tensor) -> list[Tensor]:
-        return [state]
 
 
 def bench(label: str, path: Path, streams: int, flags: str) -> dict[str, str]:
@@ -44,19 +25,6 @@ def bench(label: str, path: Path, streams: int, flags: str) -> dict[str, str]:
         "p99 µs": f"{result['p99_us']:,.0f}",
         "Tokens/s": f"{result['tokens_per_second']:,.0f}",
     }
-
-
-def one_core(folder: Path) -> Rows:
-    ours, theirs = (elman.nn.LanguageModel("e63", 256, 2) for _ in range(2))
-    for block in theirs.layers:
-        block.cell = GruCell(256)
-    rows = []
-    for label, model, counts in (("E63", ours, (1, 100, 10_000)), ("nn.GRU", theirs, (1,))):
-        elman.export(model, folder / "small.pt")
-        for streams in counts:
-            flags = f"--device cpu --threads 1 --steps {max(10_000 // streams, 20)}"
-            rows.append(bench(f"{label}, width 256, depth 2", folder / "small.pt", streams, flags))
-    return rows
 
 
 def program_tokens_per_second(path: Path) -> float:
@@ -105,12 +73,10 @@ def on_gpu(folder: Path) -> tuple[Rows, Rows]:
 
 def main() -> None:
     argparse.ArgumentParser("python -m benchmarks.serving", description=__doc__).parse_args()
-    gpu = torch.cuda.is_available()
-    machine = describe_machine(gpu)
+    if not torch.cuda.is_available():
+        sys.exit("this needs a CUDA GPU; for the CPU, run python -m benchmarks.live_step")
     with tempfile.TemporaryDirectory() as folder:
-        print(f"One core of {machine['cpu']}:", table(one_core(Path(folder))), sep="\n\n", flush=True)
-        if gpu:
-            print(f"\n{machine['gpu']}:", *map(table, on_gpu(Path(folder))), sep="\n\n")
+        print(f"{describe_machine(gpu=True)['gpu']}:", *map(table, on_gpu(Path(folder))), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ class Recorder {
 
     auto open = std::make_unique<Open>();
     open->name = name->name;
-    open->inputs = tensors_in({arguments.data(), arguments.size()});
+    open->inputs = tensors_in(c10::ArrayRef<c10::IValue>(arguments.data(), arguments.size()));
     open->is_live = any_live(open->inputs);
     const Rule* rule = open->is_live ? rule_for(open->name) : nullptr;
     open->is_leaf = rule != nullptr || op.hasKernelForDispatchKey(c10::DispatchKey::CPU);

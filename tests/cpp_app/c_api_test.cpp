@@ -65,6 +65,7 @@ TEST_F(CApi, DescribesAModel) {
   EXPECT_EQ(info->fingerprint, expected.info().fingerprint);
   EXPECT_EQ(info->metadata, expected.info().metadata);
   EXPECT_STREQ(info->warnings, "");
+  EXPECT_STREQ(info->why_not_native, "");
   EXPECT_TRUE(elman::build_description().starts_with(std::string(elman_version()) + " ("));
 }
 
@@ -94,6 +95,26 @@ TEST_F(CApi, ABatchEqualsTheCppApiAndARefusedStreamGetsNan) {
   EXPECT_EQ(saved(3), cpp.save(3));
   ASSERT_EQ(elman_streams_reset(streams_, 3), ELMAN_OK);
   EXPECT_EQ(saved(3), fresh);
+}
+
+TEST_F(CApi, TheLastStepsAloneNeedRoomForThemAlone) {
+  open(kLanguage);
+  const std::array<int64_t, 3> ids = {3, 0, 2};
+  const std::array<int64_t, 3> steps = {2, 0, 3};
+  const std::vector<int64_t> tokens = {1, 256, 3, 4, 5};
+  std::vector<float> outputs(512);
+  std::array<ElmanStreamStatus, 3> statuses = {};
+  const auto advance = [&](size_t capacity) {
+    return elman_streams_advance_tokens_last(streams_, 3, ids.data(), steps.data(), tokens.data(), tokens.size(),
+                                             outputs.data(), capacity, statuses.data());
+  };
+  EXPECT_TRUE(fails(advance(511), "outputs_capacity is 511, but 2 steps give 256 values each"));
+  ASSERT_EQ(advance(512), ELMAN_OK);
+  EXPECT_EQ(statuses, (std::array<ElmanStreamStatus, 3>{ELMAN_STREAM_UNKNOWN_TOKEN, 0, 0}));
+  EXPECT_TRUE(std::isnan(outputs[0]) && std::isnan(outputs[255]));
+  const std::vector<float> all =
+      elman::Streams(elman::Model(kLanguage, {.device = "cpu"}), 1).advance({0, std::span(tokens).last(3)}).values;
+  EXPECT_EQ(std::vector(outputs.end() - 256, outputs.end()), std::vector(all.end() - 256, all.end()));
 }
 
 TEST_F(CApi, ContinuesATextFromAStateOfTheFirstRelease) {

@@ -1,10 +1,13 @@
 // elman_test_host SCENARIO DEVICE FILE...: what only a program around the runtime can see.
 
 #include <ATen/ops/rand.h>
+#include <ATen/record_function.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <future>
 #include <iostream>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,6 +16,8 @@
 namespace {
 
 using Arguments = std::vector<std::string>;
+
+thread_local int64_t allocations = 0;  // by operator new, which every tensor needs too
 
 void load_together(const elman::ModelOptions& options, const Arguments& paths) {
   std::vector<std::future<int>> threads;
@@ -75,14 +80,63 @@ void feed(const elman::ModelOptions& options, const Arguments& arguments) {
   }
 }
 
+// Prints the allocations of a single step of one stream, and of three, once the same call has been made before.
+void count_allocations(const elman::ModelOptions& options, const Arguments& paths) {
+  elman::Streams streams(elman::Model(paths.at(0), options), 3);
+  const std::vector<int64_t> token = {1};
+  const std::vector<elman::StreamInput> inputs = {{0, token}, {1, token}, {2, token}};
+  const auto print_steady = [](const auto& call) {
+    call();
+    allocations = 0;
+    call();
+    std::cout << std::exchange(allocations, 0) << '\n';
+  };
+  print_steady([&] { streams.advance(inputs[0]); });
+  print_steady([&] { streams.advance(inputs); });
+}
+
+// At the first op of a long input on stream 0, one thread takes a step of stream 1, and another saves stream 0.
+void interrupt_a_long_input(const elman::ModelOptions& options, const Arguments& paths) {
+  static elman::Streams* streams = nullptr;  // the profiler's callbacks are plain functions
+  static std::future<elman::StreamOutput> step;
+  static std::future<std::string> saved;
+  static bool overtook = false;
+  static const std::vector<int64_t> kTokens(20'000, 1);
+  const auto at_each_op = [](const at::RecordFunction& /*op*/) -> std::unique_ptr<at::ObserverContext> {
+    if (!step.valid()) {
+      step = std::async(std::launch::async, [] { return streams->advance({1, std::span(kTokens).first(1)}); });
+      saved = std::async(std::launch::async, [] { return streams->save(0); });
+    }
+    overtook = step.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
+    return nullptr;
+  };
+  elman::Streams own(elman::Model(paths.at(0), options), 2);
+  streams = &own;
+  const at::CallbackHandle callback = at::addThreadLocalCallback(at::RecordFunctionCallback(at_each_op));
+  own.advance({.stream = 0, .tokens = kTokens, .last_only = true});
+  at::removeCallback(callback);
+  std::cout << "the step " << (overtook ? "overtook" : "waited") << ", status " << static_cast<int>(step.get().status)
+            << "\nthe state was saved " << (saved.get() == own.save(0) ? "at the end" : "midway") << '\n';
+}
+
 }  // namespace
+
+void* operator new(size_t size) {
+  ++allocations;
+  void* const memory = std::malloc(size);
+  return memory != nullptr ? memory : throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
 
 int main(int argc, char** argv) try {
   const Arguments all(argv + 1, argv + argc);
-  const auto scenario = all.at(0) == "load-together" ? load_together
-                        : all.at(0) == "feed"        ? feed
-                                                     : capture_beside_random_ops;
-  scenario({.device = all.at(1)}, {all.begin() + 2, all.end()});
+  const std::map<std::string, decltype(&feed)> scenarios = {{"load-together", load_together},
+                                                            {"capture-beside-random-ops", capture_beside_random_ops},
+                                                            {"feed", feed},
+                                                            {"count-allocations", count_allocations},
+                                                            {"interrupt-a-long-input", interrupt_a_long_input}};
+  scenarios.at(all.at(0))({.device = all.at(1)}, {all.begin() + 2, all.end()});
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

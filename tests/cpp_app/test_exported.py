@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import elman
+from benchmarks.served_models import export_silero
 from tests.cpp_app.helpers import PANGRAM, relative_error, save, weights_of
 from tests.cpp_app.test_own_modules import tolerance
 from tests.python.causal_models import (
@@ -16,15 +17,12 @@ from tests.python.causal_models import (
     Denoiser,
     FrontEnd,
     NestedState,
-    Silero,
     TemporalBlock,
     TokenModel,
     batch_norm,
     silero_vad,
 )
 from tests.python.test_accelerate import vowels_between_silences
-
-SILERO = {"example": torch.zeros(1, 512), "state": (torch.zeros(1, 64), torch.zeros(2, 1, 128)), "frames": True}
 
 
 def run(program, path, x, **flags):
@@ -50,7 +48,7 @@ def test_a_convolution_lstm_and_gru_equal_their_original_at_any_cut(on_device):
 def test_silero_vad_equals_its_original(on_device):
     vad, speech = silero_vad(), vowels_between_silences()
     audio = torch.stack([speech, 0.3 * speech.roll(5000), speech.flip(0)])
-    elman.export(Silero(vad), "m.pt", **SILERO)
+    export_silero(vad, "m.pt")
     expected = vad.audio_forward(audio, 16000).unsqueeze(2)
     for seq_len in (1, 13):
         y = run(on_device, "m.pt", audio.view(3, -1, 512), seq_len=seq_len, batch=2)

@@ -36,6 +36,18 @@ def test_a_stream_whose_time_step_is_negative_keeps_its_state(on_device):
     ]
 
 
+def test_a_steady_native_call_allocates_only_its_result(program):
+    """That is a vector of values for each stream, and for several streams a vector of those."""
+    assert program.host("count-allocations", RELEASE / "language.pt") == ["1", "4"]
+
+
+def test_a_long_input_holds_up_its_own_stream_alone(on_device):
+    assert on_device.host("interrupt-a-long-input", RELEASE / "language.pt") == [
+        f"the step overtook, status {OK}",
+        "the state was saved at the end",
+    ]
+
+
 class Waits(nn.Module):
     def forward(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         return x.float().sum(2, keepdim=True) * (2.0 if bool(x.sum() > -1) else 3.0), x.new_zeros(x.size(0), 1)

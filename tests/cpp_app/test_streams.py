@@ -66,6 +66,19 @@ def test_any_layout_and_type_of_the_same_numbers_gives_the_same_outputs(rng):
     assert chr(outputs[0][-1].argmax()) == chr(outputs[1][-1].argmax()) == "u"
 
 
+@pytest.mark.parametrize("path", [SENSOR, LANGUAGE], ids=["features", "tokens"])
+def test_last_only_gives_the_last_step_and_the_same_state(path, device, rng):
+    x = rng.standard_normal((1500, 3), np.float32) if path == SENSOR else rng.integers(256, size=1500)
+    inputs = {3: x, 0: x[:0], 1: np.full_like(x[:5], np.nan if path == SENSOR else 256), 2: x[:1]}
+    whole, last = (elman.Streams(path, 5, device) for _ in range(2))
+    expected, actual = whole.advance(inputs), last.advance(inputs, last_only=True)
+    assert actual.status == expected.status
+    assert list(actual) == [3, 0, 2]
+    for stream in actual:
+        np.testing.assert_array_equal(actual[stream], expected[stream][-1:])
+        assert last.save(stream) == whole.save(stream)
+
+
 def test_a_bad_value_refuses_only_its_own_stream(device):
     streams = elman.Streams(SENSOR, 3, device)
     before = streams.save(0)

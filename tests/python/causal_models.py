@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.served_models import silero_file
+
 
 class Apply(nn.Module):
     """`function(self, x)`, with the keywords as its submodules and parameters."""
@@ -166,22 +168,8 @@ class NestedState(nn.Module):
         return y, {"more": [highest[:, -1].t(), None, counts[:, -1]], "lstm": list(pair)}
 
 
-class Silero(nn.Module):
-    """Silero VAD at 16 kHz, on frames of 512 samples. The network also sees the 64 samples before each frame."""
-
-    def __init__(self, vad):
-        super().__init__()
-        self.network = vad._model
-
-    def forward(self, frame, state):
-        context, memory = state
-        probability, memory = self.network(torch.cat([context, frame], 1), memory)
-        return probability, (frame[:, -64:], memory)
-
-
 def silero_vad():
     try:
-        path = metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad.jit")
+        return torch.jit.load(str(silero_file("silero_vad.jit")))
     except metadata.PackageNotFoundError:
         pytest.skip("needs the package silero-vad")
-    return torch.jit.load(str(path))

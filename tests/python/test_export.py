@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import elman
+from benchmarks.served_models import export_silero
 from tests.python.causal_models import (
     Apply,
     CellLoop,
@@ -17,7 +18,6 @@ from tests.python.causal_models import (
     Denoiser,
     FrontEnd,
     NestedState,
-    Silero,
     TemporalBlock,
     TokenModel,
     batch_norm,

@@ -115,13 +115,13 @@ def matrices_of(model: nn.Module) -> list[Tensor]:
 
 def language_model_cases(path: Path) -> Iterator[Case]:
     new = elman.nn.LanguageModel
-    one, small = [(1, "float32")], "256 × 2"
+    one, small = [(1, "float32")], "256 x 2"
     for label, make, loads in [
         (f"E63, {small}", partial(new, "e63", 256, 2), [*one, (100, "float32"), (10_000, "float32")]),
         (f"minGRU, {small}, `conv` and `mlp`", partial(new, "min_gru", 256, 2, conv=4, mlp=4.0), one),
         (f"LSTM, {small}", partial(new, "lstm", 256, 2), one),
         (f"`nn.GRU`, {small}", partial(gru_described_as_e63, 256, 2), one),
-        ("E63, 1536 × 6", partial(new, "e63", 1536, 6), [*one, (1, "bfloat16")]),
+        ("E63, 1536 x 6", partial(new, "e63", 1536, 6), [*one, (1, "bfloat16")]),
     ]:
         model = make()  # type: ignore[operator]
         elman.export(model, path)
@@ -142,7 +142,7 @@ def lstm_case(path: Path) -> Case:
         ORT: [onnx_timer(file.getvalue(), {"x": x, "h": state[0], "c": state[1]}, y)],
         PYTORCH: pytorch_timers(lambda: model(x, state)),
     }
-    return checked(Case("Exported LSTM × 3, 40 → 256", path, peers=peers), x[0], y)
+    return checked(Case("Exported LSTM x 3, 40 → 256", path, peers=peers), x[0], y)
 
 
 def silero_cases(path: Path) -> Iterator[Case]:

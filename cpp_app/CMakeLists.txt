@@ -2,6 +2,7 @@
 
 include(Dependencies)
 elman_require(nlohmann_json spdlog CLI11)
+elman_require_xxhash()
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -18,11 +19,13 @@ add_library(elman_data OBJECT
   files/archive.cpp
   files/errors.cpp
   files/file.cpp
+  files/format_1.cpp
+  files/hash.cpp
   files/npy.cpp
   files/output_file.cpp
   files/zip.cpp)
 target_include_directories(elman_data PUBLIC . include)
-target_link_libraries(elman_data PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(elman_data PUBLIC nlohmann_json::nlohmann_json PRIVATE elman_xxhash)
 
 add_library(elman_runtime SHARED
   model/compiled_network.cpp

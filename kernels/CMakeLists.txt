@@ -5,43 +5,54 @@ set(shared_sources
     matrix_state/backward_cpu_gpu.cpp
     matrix_state/forward_cpu_gpu.cpp
     matrix_state/rows_cpu_gpu.cpp
+    matrix_state/schedule_cpu_gpu.cpp
     matrix_state/step_cpu_gpu.cpp
     projection/gemv_cpu_gpu.cpp
-    scan/discretize_cpu_gpu.cpp
-    scan/step_cpu_gpu.cpp)
+    scan/discretize_cpu_gpu.cpp)
 # *_cpu.cpp is built once for each CPU instruction set, *.cu by nvcc, and any other .cpp once, for the host.
 set(cpu_sources dense/panels_cpu.cpp matrix_state/serial_cpu.cpp native/pointwise_cpu.cpp native/product_cpu.cpp
-                projection/gemm_cpu.cpp scan/scan_cpu.cpp)
+                projection/gemm_cpu.cpp)
 # Square roots compile to SIMD only if they need not set errno.
 set_source_files_properties(native/pointwise_cpu.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
-set(cuda_sources common/cuda/copy_rows.cu common/cuda/limits.cu common/cuda/upload.cu
-                 dense/prologue.cu matrix_state/direct.cu
-                 matrix_state/serial.cu scan/backward.cu scan/forward.cu)
+set(cuda_sources common/cuda/copy_rows.cu common/cuda/limits.cu common/cuda/upload.cu dense/prologue.cu
+                 matrix_state/direct.cu matrix_state/serial.cu)
 
-# Each dense kernel is compiled for each dense cell of the table on its own, so that a cell rebuilds only itself.
-function(add_dense_kernel sources header job suffix)
-  cmake_path(GET header STEM kernel)
-  set(made "${CMAKE_CURRENT_BINARY_DIR}/dense/${name}_${kernel}.${suffix}")
-  configure_file(dense/instantiate.in "${made}" @ONLY)
+# Each cell of the table is compiled on its own, so that it rebuilds only itself. This adds one source for the cell in
+# `family`, `name` and `formulas`. It holds a kernel for each further pair of a header and a job.
+function(add_cell_source sources suffix)
+  file(READ cells/instantiate.in pattern)
+  cmake_path(GET ARGV2 STEM kernel)
+  set(pairs ${ARGN})
+  while(pairs)
+    list(POP_FRONT pairs header job)
+    string(CONFIGURE "${pattern}" one @ONLY)
+    string(APPEND text "${one}")
+  endwhile()
+  set(made "${CMAKE_CURRENT_BINARY_DIR}/cells/${name}_${kernel}.${suffix}")
+  file(CONFIGURE OUTPUT "${made}" CONTENT "@text@" @ONLY)
   set(${sources} ${${sources}} "${made}" PARENT_SCOPE)
 endfunction()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cells/table.def)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cells/table.def cells/instantiate.in)
 file(READ cells/table.def table)
-string(REGEX MATCHALL "\nELMAN_DENSE_CELL\\([a-z0-9_]+, [A-Za-z0-9]+" dense_rows "${table}")
-foreach(row IN LISTS dense_rows)
+string(REGEX MATCHALL "\nELMAN_(SCAN|DENSE)_CELL\\([a-z0-9_]+, [A-Za-z0-9]+" rows "${table}")
+foreach(row IN LISTS rows)
   string(REGEX MATCH "\\((.+), (.+)" _ "${row}")
   set(name "${CMAKE_MATCH_1}")
   set(formulas "${CMAKE_MATCH_2}")
-  string(APPEND dense_includes "#include \"cells/${name}.h\"\n")
-  add_dense_kernel(cpu_sources cpu.h DenseCpu cpp)
-  add_dense_kernel(cpu_sources round.h DenseRound cpp)
-  add_dense_kernel(cpu_sources step.h DenseStep cpp)
-  add_dense_kernel(cuda_sources round.h DenseRound cu)
-  add_dense_kernel(cuda_sources step.h DenseStep cu)
-  add_dense_kernel(cuda_sources block.cuh DenseThrough<Exchange::kBlock> cu)
-  add_dense_kernel(cuda_sources cluster.cuh DenseThrough<Exchange::kCluster> cu)
-  add_dense_kernel(cuda_sources grid.cuh DenseThrough<Exchange::kL2> cu)
+  if(row MATCHES ELMAN_SCAN)
+    set(family Scan)
+    add_cell_source(cpu_sources cpp scan/cpu.h Scan scan/step.h ScanStep)
+    add_cell_source(cuda_sources cu scan/launch.cuh Scan scan/step.h ScanStep)
+  else()
+    set(family Dense)
+    string(APPEND dense_includes "#include \"cells/${name}.h\"\n")
+    add_cell_source(cpu_sources cpp dense/cpu.h DenseCpu dense/round.h DenseRound dense/step.h DenseStep)
+    add_cell_source(cuda_sources cu dense/round.h DenseRound dense/step.h DenseStep)
+    add_cell_source(cuda_sources cu dense/block.cuh DenseThrough<Exchange::kBlock>)
+    add_cell_source(cuda_sources cu dense/cluster.cuh DenseThrough<Exchange::kCluster>)
+    add_cell_source(cuda_sources cu dense/grid.cuh DenseThrough<Exchange::kL2>)
+  endif()
 endforeach()
 file(CONFIGURE OUTPUT dense_cells.h CONTENT "${dense_includes}")
 

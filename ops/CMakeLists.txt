@@ -21,7 +21,6 @@ add_library(
   autograd.cpp
   bridge.cpp
   cells.cpp
-  chunk_products.cpp
   dense.cpp
   dense_family.cpp
   dense_layer.cpp

@@ -4,7 +4,11 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/sum.h>
 
-#include "chunk_products.h"
+#include <utility>
+
+#include "gemm.h"
+#include "matrix_state/jobs.h"
+#include "recurrence.h"
 
 namespace elman::ops {
 namespace {
@@ -39,77 +43,114 @@ kernels::MatrixState describe(const Call& call, const Tensors& inputs, const Ten
   return cell;
 }
 
-// A pass over the chunks in either direction.
-class ChunkedPass : ChunkWork {
+// Allocates for a pass over the chunks in either direction, and runs it.
+class ChunkedPass {
  public:
-  // `from` and `to` hold the first and last value of the carry; `from` may be undefined.
-  ChunkedPass(const Call& of, const kernels::MatrixState& cell, Tensor from, const Tensor& to, Tensor saved_states)
-      : ChunkWork{of, context_for(to.device()), {}, std::move(saved_states), {}, {}, {}}, from_(std::move(from)) {
-    chunk.cell = cell;
-    chunk.capacity =
+  // `from` and `to` hold the first and last value of the carry. `from` may be undefined, and so may the checkpoints of
+  // a forward pass.
+  ChunkedPass(const Call& call, const kernels::MatrixState& cell, Tensor from, const Tensor& to, Tensor checkpoints)
+      : call_(call), from_(std::move(from)), checkpoints_(std::move(checkpoints)) {
+    chunk_.cell = cell;
+    chunk_.capacity =
         static_cast<int>(kernels::round_up(std::min<int64_t>(cell.batch.steps, kMatrixChunk), kernels::kKeyGroup));
     // In backward the state is on the left too, for its overlap with its gradient.
-    dots = wide(cell.backward ? chunk.grad_state_row() : chunk.state_row(), chunk.row_count() - chunk.capacity);
-    chunk.dots = rows_of(dots);
-    chunk.carry = {rows_of(from_), {}, rows_of(wide(3, cell.slots)), rows_of(to)};
+    dots_ = wide(cell.backward ? chunk_.grad_state_row() : chunk_.state_row(), chunk_.row_count() - chunk_.capacity);
+    chunk_.dots = rows_of(dots_);
+    chunk_.carry = {rows_of(from_), {}, rows_of(wide(3, cell.slots)), rows_of(to)};
+    if (checkpoints_.defined() && checkpoints_.numel() > 0) {
+      chunk_.checkpoint = rows_of(checkpoints_[0]);
+      checkpoint_bytes_ = checkpoints_.stride(0) * checkpoints_.element_size();
+    }
 
     using kernels::Workspace;
     const int64_t steps = kernels::round_up(cell.batch.steps, kernels::kKeyGroup);
     const int64_t slots = kernels::round_up(cell.slots, Workspace::kSlots), missing = slots - cell.slots;
-    chunk.workspace = {wide(steps * Workspace::kFields, slots).mutable_data_ptr(), steps, slots / Workspace::kSlots};
+    chunk_.workspace = {wide(steps * Workspace::kFields, slots).mutable_data_ptr(), steps, slots / Workspace::kSlots};
     static_assert(sizeof(kernels::Segment) == sizeof(int64_t));
-    chunk.segments = rows_of(hold(steps, 1, at::kLong));
+    chunk_.segments = rows_of(hold(steps, 1, at::kLong));
     const Tensor matrix = (cell.backward ? call.weight : call.weight.t())
                               .to(to.dtype(), false, /*copy=*/true, at::MemoryFormat::Contiguous);
-    scratch.push_back(missing > 0 ? at::constant_pad_nd(matrix, {0, missing, 0, missing}) : matrix);
-    chunk.matrix = scratch.back().const_data_ptr();
+    scratch_.push_back(missing > 0 ? at::constant_pad_nd(matrix, {0, missing, 0, missing}) : matrix);
+    chunk_.matrix = scratch_.back().const_data_ptr();
   }
 
   void forward() {
-    multiples = narrow(chunk.capacity, chunk.cell.slots);
-    chunk.writes = rows_of(multiples);
-    for_each_chunk<kernels::Serial, kernels::ReadOut>();
+    const Tensor writes = narrow(chunk_.capacity, chunk_.cell.slots);
+    chunk_.writes = rows_of(writes);
+    suits_direct_products() ? run_directly() : run_through_blas(writes);
   }
 
   // Returns the gradients of value and gate, wide [2, B, T, N], in the order that the steps were taken.
   Tensor backward(const Tensor& grad_key, const Tensor& grad_query) {
-    const int64_t slots = chunk.cell.slots;
-    Tensor results = new_traced(call, 2);
-    chunk.cell.trace.grad_value = rows_of(results[0]);
-    chunk.cell.trace.grad_gate = rows_of(results[1]);
+    const int64_t slots = chunk_.cell.slots;
+    Tensor results = new_traced(call_, 2);
+    chunk_.cell.trace.grad_value = rows_of(results[0]);
+    chunk_.cell.trace.grad_gate = rows_of(results[1]);
 
-    multiples = narrow(chunk.state_row(), chunk.row_count()).zero_();
-    chunk.weights = rows_of(multiples);
-    const Tensor overlaps = dots.slice(1, chunk.state_row()).slice(2, chunk.capacity + slots);
-    chunk.overlap = view_of(overlaps.diagonal(0, 1, 2));
-    chunk.keep_terms = rows_of(wide(int64_t{chunk.capacity} * (chunk.capacity / kernels::kKeyGroup + 1), slots));
-    chunk.grad_key = call.steps_of(grad_key);
-    chunk.grad_query = call.steps_of(grad_query);
-    for_each_chunk<kernels::Seed, kernels::Serial, kernels::KeepTerms, kernels::Pairs, kernels::Finish>();
+    const Tensor weights = narrow(chunk_.state_row(), chunk_.row_count()).zero_();
+    chunk_.weights = rows_of(weights);
+    const Tensor overlaps = dots_.slice(1, chunk_.state_row()).slice(2, chunk_.capacity + slots);
+    chunk_.overlap = view_of(overlaps.diagonal(0, 1, 2));
+    chunk_.keep_terms = rows_of(wide(int64_t{chunk_.capacity} * (chunk_.capacity / kernels::kKeyGroup + 1), slots));
+    chunk_.grad_key = call_.steps_of(grad_key);
+    chunk_.grad_query = call_.steps_of(grad_query);
+    suits_direct_products() ? run_directly() : run_through_blas(weights);
     return results;
   }
 
  private:
-  // The jobs find the dots ready, and leave the multiples and the carry's decay.
-  template <class... Jobs>
-  void for_each_chunk() {
-    const std::unique_ptr<ChunkProducts> products = ChunkProducts::choose(*this, from_);
-    start<kernels::FillWorkspace>();
-    const int64_t steps = chunk.cell.batch.steps, chunks = kernels::ceil_div(steps, kMatrixChunk);
-    for (int64_t visit = 0; visit < chunks; ++visit) {
-      const int64_t index = chunk.cell.backward ? chunks - 1 - visit : visit;
-      chunk.first = index * kMatrixChunk;
-      chunk.steps = static_cast<int>(std::min<int64_t>(steps - chunk.first, kMatrixChunk));
-      if (checkpoints.defined()) chunk.checkpoint = rows_of(checkpoints[index]);
-      products->open_chunk();
-      (start<Jobs>(), ...);
-      products->close_chunk();
-      chunk.carry.from = chunk.carry.to;
-    }
-    products->close_pass();
+  [[nodiscard]] bool suits_direct_products() const {
+    const kernels::MatrixState& cell = chunk_.cell;
+    const auto vectorized = [&](const kernels::View& view) { return view.vectorized(2, cell.channels); };
+    return dots_.is_cuda() && kernels::size_of(cell.dtype) == 2 && cell.slots % 8 == 0 &&
+           std::in_range<int>(cell.channels) && vectorized(cell.key) && vectorized(cell.query) &&
+           (!checkpoints_.defined() || vectorized(chunk_.checkpoint));
   }
 
-  Tensor from_;
+  void run_directly() {
+    const bool saves = !chunk_.cell.backward && checkpoints_.defined();
+    const Tensor rounded = saves ? checkpoints_[0] : narrow(chunk_.cell.slots, chunk_.cell.channels);
+    from_.defined() ? rounded.copy_(from_) : rounded.zero_();
+    chunk_.rounded = rows_of(rounded);
+    if (!checkpoints_.defined()) chunk_.checkpoint = chunk_.rounded;
+    submit(kernels::ChunkedPass{chunk_, checkpoint_bytes_}, context_for(dots_.device()));
+  }
+
+  // For any device, type and layout. `multiples` is chunk.writes, or in backward chunk.weights.
+  void run_through_blas(const Tensor& multiples) {
+    const kernels::MatrixState& cell = chunk_.cell;
+    const Tensor rows = narrow(chunk_.row_count(), cell.channels), change = wide(cell.slots, cell.channels);
+    const Tensor grad_rows = cell.backward ? narrow(chunk_.state_row(), cell.channels) : Tensor();
+    chunk_.rows = rows_of(rows);
+    chunk_.grad_rows = rows_of(grad_rows);
+
+    const Tensor left = rows.narrow(1, 0, dots_.size(1)), right = rows.slice(1, chunk_.capacity).transpose(1, 2);
+    const Tensor vectors = rows.slice(1, cell.backward ? 0 : chunk_.capacity, chunk_.state_row());
+    const Tensor by_slot = multiples.narrow(2, cell.backward ? chunk_.state_row() : 0, cell.slots).transpose(1, 2);
+    const auto dots = [&] {
+      gemm(dots_, left, right, Precision::kAsMatmul);
+      // The later products weigh other documents' rows by zero. Within its own, a NaN has gone into the dots.
+      if (call_.reset.defined()) rows.nan_to_num_(0, 0, 0);
+    };
+    const kernels::ChunkGemms gemms{.change = rows_of(change),
+                                    .dots = dots,
+                                    .fold = [&] { gemm(change, by_slot, vectors, Precision::kAsMatmul); },
+                                    .gradients = [&] { gemm(grad_rows, multiples, rows, Precision::kAsMatmul); }};
+    submit(kernels::ChunkedPass{chunk_, checkpoint_bytes_, &gemms}, context_for(dots_.device()));
+  }
+
+  // Scratch of [B, rows, columns] that lasts as long as the pass.
+  Tensor hold(int64_t rows, int64_t columns, at::ScalarType type) {
+    return scratch_.emplace_back(at::empty({chunk_.cell.batch.sequences, rows, columns}, call_.wide().dtype(type)));
+  }
+  Tensor narrow(int64_t rows, int64_t columns) { return hold(rows, columns, call_.main().scalar_type()); }
+  Tensor wide(int64_t rows, int64_t columns) { return hold(rows, columns, state_type(call_.main().scalar_type())); }
+
+  const Call& call_;
+  Tensor from_, checkpoints_, dots_;
+  Tensors scratch_;
+  kernels::Chunk chunk_;
+  int64_t checkpoint_bytes_ = 0;
 };
 
 void run_stepwise(const Call& call, const kernels::MatrixState& cell, const Tensor& h_n, const Tensor& checkpoints) {

@@ -45,13 +45,16 @@ def clang_command(entry: dict[str, str]) -> list[str]:
 
 
 def write_clang_database(build: Path) -> Path:
-    """One command for each of our files, although CPU kernels are compiled once for each instruction set."""
+    """One command for each of our files, although CPU kernels are compiled once for each instruction set.
+
+    The sources that the build makes for one scan cell and one dense cell stand for those of all cells.
+    """
     ours = set(sources())
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
     database = [
         {"directory": entry["directory"], "file": file, "arguments": clang_command(entry)}
         for file, entry in entries.items()
-        if Path(file).resolve() in ours
+        if Path(file).resolve() in ours or Path(file).match("kernels/cells/e6[13]_*")
     ]
     folder = build / "clang-tidy"
     folder.mkdir(exist_ok=True)

@@ -28,6 +28,7 @@ install_debian_packages() {
   has_header spdlog/version.h || missing+=(libspdlog-dev)
   has_header CLI/Version.hpp || missing+=(libcli11-dev)
   has_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
+  has_header xxhash.h || missing+=(libxxhash-dev)
   [[ -z $testing ]] || has_header gtest/gtest.h || missing+=(libgtest-dev)
   [[ -z $testing ]] || has_header gmock/gmock.h || missing+=(libgmock-dev)
   [[ -n $python ]] || python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "files/format_1.h"
 #include "files/hash.h"
 
 namespace elman::detail {
@@ -107,18 +108,22 @@ std::string Array::fingerprint(Coverage coverage) const {
     file_->read_at(offset, block);
     return bytes_of(block);
   };
-  Hash hash;
-  hash.add(shape_text(shape()));
+  const auto of_blocks = [&](auto hash, size_t count, auto offset_of) {
+    hash.add(shape_text(shape()));
+    for (size_t i = 0; i < count; ++i) {
+      hash.add(block_at(offset_of(i)));
+    }
+    return hash.hex();
+  };
   if (coverage == Coverage::kSampled) {
-    for (size_t i = 0; i < kSamples; ++i) {
-      hash.add(block_at(i * size / kSamples));
-    }
-  } else {
-    for (size_t offset = 0; offset < size; offset += buffer.size()) {
-      hash.add_bulk(block_at(offset));
-    }
+    return of_blocks(format_1::Hash(), kSamples, [&](size_t i) { return i * size / kSamples; });
   }
-  return hash.hex();
+  return of_blocks(Hash(), (size + buffer.size() - 1) / buffer.size(), [&](size_t i) { return i * buffer.size(); });
+}
+
+std::string joint_fingerprint(Coverage coverage, std::string_view first, std::string_view second) {
+  return coverage == Coverage::kSampled ? format_1::Hash().add(first).add(second).hex()
+                                        : Hash().add(first).add(second).hex();
 }
 
 }  // namespace elman::detail

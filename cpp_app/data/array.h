@@ -32,6 +32,9 @@ struct Axes {
 // How much of a file its fingerprint reads. Checkpoints of release 0.1 hold the sampled kind, which misses most edits.
 enum class Coverage { kEveryByte, kSampled };
 
+// The fingerprint of two parts, with the hash that goes with that coverage.
+std::string joint_fingerprint(Coverage coverage, std::string_view first, std::string_view second);
+
 class Array {
  public:
   static Array npy(const fs::path& path);

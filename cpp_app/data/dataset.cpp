@@ -7,7 +7,6 @@
 #include <limits>
 
 #include "files/extension.h"
-#include "files/hash.h"
 
 namespace elman::detail {
 namespace {
@@ -217,7 +216,7 @@ Inputs::Inputs(const DataFiles& files, const ModelInfo& model, bool end_to_end) 
 }
 
 std::string Inputs::fingerprint(Coverage coverage) const {
-  return Hash().add(array_.fingerprint(coverage)).add(bytes_of(std::span(lengths_))).hex();
+  return joint_fingerprint(coverage, array_.fingerprint(coverage), bytes_of(std::span(lengths_)));
 }
 
 Dataset::Dataset(const DataFiles& given, const ModelInfo& model, const Log& log, Split split)
@@ -333,7 +332,8 @@ Piece Dataset::targets_of(const Piece& piece) const {
 
 std::string Dataset::fingerprint(Coverage coverage) const {
   const bool inputs_say_it_all = !targets_ && coverage == Coverage::kEveryByte;
-  return Hash().add(inputs_.fingerprint(coverage)).add(inputs_say_it_all ? "" : targets().fingerprint(coverage)).hex();
+  return joint_fingerprint(coverage, inputs_.fingerprint(coverage),
+                           inputs_say_it_all ? "" : targets().fingerprint(coverage));
 }
 
 std::vector<int64_t> series_lengths(const PreparedFolder& folder, Split split) {

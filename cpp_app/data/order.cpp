@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "files/hash.h"
+#include "files/mix.h"
 
 namespace elman::detail {
 namespace {

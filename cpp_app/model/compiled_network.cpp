@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "files/file.h"
+#include "files/format_1.h"
 #include "files/hash.h"
 #include "model/description.h"
 #include "model/network.h"
@@ -83,8 +84,9 @@ std::shared_ptr<const Network> load_compiled(const fs::path& path, const ModelOp
   ModelInfo info;
   info.compiled = true;
   read_description(metadata.at(kDescriptionName), path, info);
-  info.fingerprint = Hash().add(MappedFile(path).bytes()).hex();
-  info.weights_fingerprint = info.fingerprint;
+  const MappedFile file(path);
+  info.fingerprint = Hash().add(file.bytes()).hex();
+  info.weights_fingerprint = format_1::Hash().add(file.bytes()).hex();
 
   const std::string built_for = cat("this .pt2 was compiled for ", info.dtype, " on ", info.device);
   const std::string device = resolve_device(options.device);

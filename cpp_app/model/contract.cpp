@@ -7,7 +7,7 @@
 #include <cmath>
 #include <vector>
 
-#include "files/hash.h"
+#include "files/mix.h"
 
 namespace elman::detail {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "files/format_1.h"
 #include "files/hash.h"
 
 namespace elman::detail {
@@ -25,7 +26,7 @@ void add_value(Hash& hash, const c10::IValue& value) {
   if (value.isTensor()) {
     if (const at::Tensor& tensor = value.toTensor(); tensor.defined() && tensor.layout() == at::kStrided) {
       hash.add(cat(tensor.scalar_type(), shape_text(tensor.sizes())));
-      hash.add_bulk(bytes_in(tensor.detach().cpu().contiguous()));
+      hash.add(bytes_in(tensor.detach().cpu().contiguous()));
     }
   } else if (value.isScalar() || value.isString()) {
     hash.add(cat(value));
@@ -61,7 +62,7 @@ std::string without_mangling(std::string_view source) {
 }  // namespace
 
 std::string weights_fingerprint(const std::vector<NamedTensor>& tensors) {
-  Hash hash;
+  format_1::Hash hash;
   for (const NamedTensor& named : tensors) {
     hash.add(named.name).add(bytes_in(named.tensor.detach().cpu().contiguous()));
   }

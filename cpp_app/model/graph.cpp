@@ -47,8 +47,9 @@ std::unique_ptr<torch::jit::Function> with_our_layers(const torch::jit::Method& 
 }
 
 std::string find_unobservable(const torch::jit::Method& method) {
-  constexpr std::array<std::string_view, 7> kUnobservable = {
-      "prim::tolist", "prim::fork", "prim::awaitable", "prim::CallMethod", "prim::SetAttr", "prim::Print", "prim::TimePoint"};
+  constexpr std::array<std::string_view, 7> kUnobservable = {"prim::tolist",     "prim::fork",    "prim::awaitable",
+                                                             "prim::CallMethod", "prim::SetAttr", "prim::Print",
+                                                             "prim::TimePoint"};
   const Inlined inlined(method);
   for (const torch::jit::Node* node : inlined.nodes) {
     if (std::ranges::find(kUnobservable, node->kind().toQualString()) != kUnobservable.end()) {

@@ -109,7 +109,7 @@ std::string ScriptNetwork::load() {
       sources.push_back(text_of(archive, record));
       is_quantized_ = is_quantized_ || sources.back().find("ops.quantized.") != std::string::npos;
     } else if (record.starts_with("constants")) {
-      hash.add_bulk(text_of(archive, record));
+      hash.add(text_of(archive, record));
     }
   }
   if (extra_files_.contains(kDescriptionName)) {

@@ -66,7 +66,7 @@ class ScriptNetwork final : public Network {
   [[nodiscard]] Result call(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const;
 
   std::shared_ptr<torch::jit::Module> module_;
-  std::shared_ptr<torch::jit::Function> forward_;        // if the module has recurrent layers of PyTorch's
+  std::shared_ptr<torch::jit::Function> forward_;  // if the module has recurrent layers of PyTorch's
   std::shared_ptr<const native::Step> native_step_;
   std::unordered_map<std::string, std::string> extra_files_;
   std::vector<NamedTensor> tensors_;

@@ -57,7 +57,9 @@ void add_chunking_flags(CLI::App& app, Chunking& chunking) {
 }
 
 void add_native_flag(CLI::App& app, Flags& flags) {
-  app.add_flag_callback("--no-native-step", [&flags] { flags.model_options.native_step = false; }, "On the CPU, keep to the model's own code");
+  app.add_flag_callback(
+      "--no-native-step", [&flags] { flags.model_options.native_step = false; },
+      "On the CPU, keep to the model's own code");
 }
 
 void add_step_flags(CLI::App& app, Flags& flags) {

@@ -145,7 +145,8 @@ std::vector<elman::StreamInput> split_inputs(std::span<const int64_t> ids, std::
 
 template <class T>
 void advance(ElmanStreams* handle, size_t count, const int64_t* ids, const int64_t* steps, const T* values,
-             size_t values_size, float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses, bool last_only = false) {
+             size_t values_size, float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses,
+             bool last_only = false) {
   constexpr bool kFeatures = std::is_same_v<T, float>;
   const char* name = kFeatures ? "features" : "tokens";
   const elman::ModelInfo& info = not_null("streams", handle)->model.info();
@@ -154,8 +155,8 @@ void advance(ElmanStreams* handle, size_t count, const int64_t* ids, const int64
   }
   elman::detail::check_range("count", count, 0, handle->streams.size());
   const size_t width = kFeatures ? info.features : 1;
-  std::vector<elman::StreamInput> inputs = split_inputs(
-      array_of("ids", ids, count), array_of("steps", steps, count), array_of(name, values, values_size), name, width);
+  std::vector<elman::StreamInput> inputs = split_inputs(array_of("ids", ids, count), array_of("steps", steps, count),
+                                                        array_of(name, values, values_size), name, width);
   const auto rows_of = [&](size_t i) { return last_only ? std::min<int64_t>(steps[i], 1) : steps[i]; };
   size_t total = 0;
   for (size_t i = 0; i < count; ++i) {
@@ -200,7 +201,8 @@ ElmanStatus elman_model_load(const char* path, const ElmanModelOptions* options,
     auto handle =
         std::make_unique<ElmanModel>(elman::Model(not_null("path", path), {.device = not_null("device", given.device),
                                                                            .dtype = not_null("dtype", given.dtype),
-                                                                           .features = given.features, .native_step = given.native_step != 0}));
+                                                                           .features = given.features,
+                                                                           .native_step = given.native_step != 0}));
     const elman::ModelInfo& info = handle->model.info();
     for (const std::string& warning : info.warnings) {
       handle->warnings += warning + '\n';
@@ -214,7 +216,7 @@ ElmanStatus elman_model_load(const char* path, const ElmanModelOptions* options,
                     .fingerprint = info.fingerprint.c_str(),
                     .metadata = info.metadata.c_str(),
                     .warnings = handle->warnings.c_str(),
- .why_not_native = info.why_not_native.c_str()};
+                    .why_not_native = info.why_not_native.c_str()};
     return handle;
   });
 }
@@ -271,12 +273,21 @@ ElmanStatus elman_streams_advance_tokens(ElmanStreams* streams, size_t count, co
       [&] { advance(streams, count, ids, steps, tokens, tokens_size, outputs, outputs_capacity, statuses); });
 }
 
-ElmanStatus elman_streams_advance_features_last(ElmanStreams* streams, size_t count, const int64_t* ids, const int64_t* steps, const float* features, size_t features_size, float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses) {
-  return status_of([&] { advance(streams, count, ids, steps, features, features_size, outputs, outputs_capacity, statuses, /*last_only=*/true); });
+ElmanStatus elman_streams_advance_features_last(ElmanStreams* streams, size_t count, const int64_t* ids,
+                                                const int64_t* steps, const float* features, size_t features_size,
+                                                float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses) {
+  return status_of([&] {
+    advance(streams, count, ids, steps, features, features_size, outputs, outputs_capacity, statuses,
+            /*last_only=*/true);
+  });
 }
 
-ElmanStatus elman_streams_advance_tokens_last(ElmanStreams* streams, size_t count, const int64_t* ids, const int64_t* steps, const int64_t* tokens, size_t tokens_size, float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses) {
-  return status_of([&] { advance(streams, count, ids, steps, tokens, tokens_size, outputs, outputs_capacity, statuses, /*last_only=*/true); });
+ElmanStatus elman_streams_advance_tokens_last(ElmanStreams* streams, size_t count, const int64_t* ids,
+                                              const int64_t* steps, const int64_t* tokens, size_t tokens_size,
+                                              float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses) {
+  return status_of([&] {
+    advance(streams, count, ids, steps, tokens, tokens_size, outputs, outputs_capacity, statuses, /*last_only=*/true);
+  });
 }
 
 ElmanStatus elman_streams_reset(ElmanStreams* streams, int64_t id) {

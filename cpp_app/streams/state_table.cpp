@@ -245,7 +245,7 @@ class DeviceTable final : public StateTable {
   at::Tensor graphs_before_;  // where every graph leaves those
   Stepped latest_;
   std::optional<NativeRounds> native_;
-  bool was_native_ = false;  // the last round
+  bool was_native_ = false;             // the last round
   std::unique_ptr<CudaGraphs> graphs_;  // it must outlive the captured steps
   std::map<int64_t, CapturedStep> captured_;
 };

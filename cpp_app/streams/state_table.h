@@ -24,7 +24,8 @@ struct Round {
 // Views of host memory, valid until the next call.
 struct RoundResult {
   std::span<const float> values;  // [streams, steps, outputs]
-  // [streams, witness_size]: all finite just where the stream's new state is. It is empty where the outputs tell as much.
+  // [streams, witness_size]: all finite just where the stream's new state is. It is empty where the outputs tell as
+  // much.
   std::span<const float> witnesses;
   int64_t witness_size = 0;
 };

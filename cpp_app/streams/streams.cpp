@@ -19,7 +19,7 @@ using Turn = detail::Turns::Turn;
 
 namespace {
 
-constexpr detail::ArchiveKind kSavedState = {"stream state", 1};
+constexpr const char* kSavedState = "stream state";
 
 // Streams times steps in one call of the model. Longer inputs take several rounds, so that one long input among many
 // short ones does not pad them all.
@@ -82,7 +82,8 @@ class Streams::Impl {
     for (const StreamInput& input : inputs) {
       check_stream(input.stream);
     }
-    turn.wait_until([&] { return std::ranges::none_of(inputs, [&](auto& input) { return is_midway_[input.stream]; }); });
+    turn.wait_until(
+        [&] { return std::ranges::none_of(inputs, [&](auto& input) { return is_midway_[input.stream]; }); });
     jobs_.clear();
     ++call_;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -109,8 +110,10 @@ class Streams::Impl {
   [[nodiscard]] std::string save(int64_t stream) const {
     const std::vector<float> state = table_->read(stream);
     std::string saved;
-    detail::write_archive(kSavedState, {{{"model", info_.fingerprint}}, {detail::bytes_of(std::span(state))}},
-                          [&](std::string_view bytes) { saved += bytes; });
+    detail::write_archive(
+        kSavedState,
+        {{{"model", info_.fingerprint}}, {{"state", "F32", {std::ssize(state)}, detail::bytes_of(std::span(state))}}},
+        [&](std::string_view bytes) { saved += bytes; });
     return saved;
   }
 
@@ -123,7 +126,7 @@ class Streams::Impl {
            info_.fingerprint);
     }
     std::vector<float> state(info_.state_size);
-    const std::string_view bytes = archive.blobs.at(0);
+    const std::string_view bytes = archive.tensors.at(0).bytes;
     if (bytes.size() != std::span(state).size_bytes()) {
       fail(source, "the saved state has ", bytes.size() / sizeof(float), " values; expected ", state.size());
     }

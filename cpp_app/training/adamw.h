@@ -16,6 +16,8 @@
 #include <cmath>
 #include <vector>
 
+#include "model/script_network.h"
+
 namespace elman::detail {
 
 // Together these find the rows that are not all finite, in half the launches that isfinite() and all() take.
@@ -38,8 +40,9 @@ class AdamW {
         loss_scale_(at::full({}, scale_loss ? kFirstLossScale : 1, floats)),
         steps_at_scale_(at::zeros({}, floats.dtype(at::kInt))) {}
 
-  void add(const at::Tensor& weight, bool decays) {
-    slots_.push_back({weight, at::zeros_like(weight), at::zeros_like(weight), decays});
+  void add(const NamedTensor& weight, bool decays) {
+    slots_.push_back(
+        {weight.name, weight.tensor, at::zeros_like(weight.tensor), at::zeros_like(weight.tensor), decays});
   }
 
   // Multiply the loss by this before the backward pass.
@@ -82,10 +85,11 @@ class AdamW {
   }
 
   // What a checkpoint must hold, beside the weights.
-  [[nodiscard]] std::vector<at::Tensor> state() const {
-    std::vector<at::Tensor> tensors = {steps_, loss_scale_, steps_at_scale_};
+  [[nodiscard]] std::vector<NamedTensor> state() const {
+    std::vector<NamedTensor> tensors = {
+        {"steps", steps_}, {"loss_scale", loss_scale_}, {"steps_at_scale", steps_at_scale_}};
     for (const Slot& slot : slots_) {
-      tensors.insert(tensors.end(), {slot.mean, slot.square});
+      tensors.insert(tensors.end(), {{"mean." + slot.name, slot.mean}, {"square." + slot.name, slot.square}});
     }
     return tensors;
   }
@@ -98,6 +102,7 @@ class AdamW {
   static constexpr int64_t kStepsToDoubleScale = 2000;
 
   struct Slot {
+    std::string name;
     at::Tensor weight;
     at::Tensor mean;    // of the gradient
     at::Tensor square;  // its mean square

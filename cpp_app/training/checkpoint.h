@@ -3,11 +3,11 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "data/batcher.h"
 #include "elman/training.h"
+#include "files/archive.h"
 #include "files/file.h"
 
 namespace elman::detail {
@@ -31,7 +31,7 @@ struct RunState {
   [[nodiscard]] bool finished() const { return validated_step >= recipe.steps || out_of_patience(); }
 };
 
-void write_checkpoint(const fs::path& path, const RunState& state, std::vector<std::string_view> tensors);
+void write_checkpoint(const fs::path& path, const RunState& state, std::vector<ArchivedTensor> tensors);
 
 // A checkpoint whose checksum has been verified.
 class Checkpoint {
@@ -39,12 +39,12 @@ class Checkpoint {
   explicit Checkpoint(const fs::path& path);
 
   [[nodiscard]] const RunState& state() const { return state_; }
-  [[nodiscard]] const std::vector<std::string_view>& tensors() const { return tensors_; }
+  [[nodiscard]] const Archive& archive() const { return archive_; }
 
  private:
   MappedFile file_;
+  Archive archive_;
   RunState state_;
-  std::vector<std::string_view> tensors_;
 };
 
 }  // namespace elman::detail

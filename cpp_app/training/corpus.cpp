@@ -1,7 +1,5 @@
 #include "training/corpus.h"
 
-#include "files/hash.h"
-
 namespace elman::detail {
 namespace {
 
@@ -66,7 +64,7 @@ Batcher Corpus::validation_batches() const {
 }
 
 std::string Corpus::fingerprint(Coverage coverage) const {
-  return Hash().add(data_.fingerprint(coverage)).add(val_data_ ? val_data_->fingerprint(coverage) : "").hex();
+  return joint_fingerprint(coverage, data_.fingerprint(coverage), val_data_ ? val_data_->fingerprint(coverage) : "");
 }
 
 }  // namespace elman::detail

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <mutex>
 
 #include "model/description.h"
@@ -35,6 +36,16 @@ ModelInfo prepare(ScriptNetwork& network, int64_t features, const std::string& d
   return info;
 }
 
+// Of a contiguous tensor on the CPU. One of any other type, such as a complex one, goes as its bytes.
+ArchivedTensor archived_form(const NamedTensor& named) {
+  static const std::map<at::ScalarType, const char*> kTypes = {
+      {at::kFloat, "F32"}, {at::kInt, "I32"}, {at::kLong, "I64"}, {at::kBool, "BOOL"}};
+  const std::string_view bytes(static_cast<const char*>(named.tensor.const_data_ptr()), named.tensor.nbytes());
+  const auto type = kTypes.find(named.tensor.scalar_type());
+  return type == kTypes.end() ? ArchivedTensor{named.name, "U8", {std::ssize(bytes)}, bytes}
+                              : ArchivedTensor{named.name, type->second, named.tensor.sizes().vec(), bytes};
+}
+
 class ScriptLearner final : public Learner {
  public:
   ScriptLearner(const fs::path& model, const ModelOptions& options, const Recipe& recipe, int64_t features)
@@ -57,7 +68,7 @@ class ScriptLearner final : public Learner {
         if (named.tensor.is_complex()) {
           fail(model, "the parameter ", named.name, " is complex; hold its real and imaginary parts as real tensors");
         }
-        optimiser_.add(named.tensor, named.tensor.dim() >= 2 && !named.stays_float32);
+        optimiser_.add(named, named.tensor.dim() >= 2 && !named.stays_float32);
         trainable = true;
       }
     }
@@ -168,27 +179,33 @@ class ScriptLearner final : public Learner {
     return best_.serialize();
   }
 
-  void export_tensors(const std::function<void(std::vector<std::string_view>)>& use) const override {
+  void export_tensors(const std::function<void(std::vector<ArchivedTensor>)>& use) const override {
     check_finite();
-    std::vector<at::Tensor> tensors = all_tensors();
-    std::vector<std::string_view> blobs;
-    for (at::Tensor& tensor : tensors) {
-      tensor = tensor.cpu();
-      blobs.emplace_back(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes());
+    std::vector<NamedTensor> tensors = all_tensors();
+    std::vector<ArchivedTensor> archived;
+    for (NamedTensor& named : tensors) {
+      named.tensor = named.tensor.cpu();
+      archived.push_back(archived_form(named));
     }
-    use(std::move(blobs));
+    use(std::move(archived));
   }
 
-  [[nodiscard]] bool import_tensors(const std::vector<std::string_view>& blobs) override {
-    const std::vector<at::Tensor> tensors = all_tensors();
-    const auto fits = [](const at::Tensor& tensor, std::string_view blob) { return tensor.nbytes() == blob.size(); };
-    if (!std::equal(tensors.begin(), tensors.end(), blobs.begin(), blobs.end(), fits)) {
+  [[nodiscard]] bool import_tensors(const Archive& archive) override {
+    std::vector<NamedTensor> tensors = all_tensors();
+    const bool has_names = archive.format_version > 1;
+    if (has_names) {
+      std::ranges::sort(tensors, {}, &NamedTensor::name);
+    }
+    const auto fits = [&](const NamedTensor& ours, const ArchivedTensor& theirs) {
+      return ours.tensor.nbytes() == theirs.bytes.size() && (!has_names || ours.name == theirs.name);
+    };
+    if (!std::ranges::equal(tensors, archive.tensors, fits)) {
       return false;
     }
     for (size_t i = 0; i < tensors.size(); ++i) {
-      // Byte by byte, because a blob need not be aligned.
-      const at::Tensor bytes = at::from_blob(const_cast<char*>(blobs[i].data()), {std::ssize(blobs[i])}, at::kByte);
-      tensors[i].view(-1).view(at::kByte).copy_(bytes);
+      const std::string_view bytes = archive.tensors[i].bytes;
+      tensors[i].tensor.view(-1).view(at::kByte).copy_(
+          at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte));
     }
     return true;
   }
@@ -201,15 +218,18 @@ class ScriptLearner final : public Learner {
     generator.set_current_seed(seed);
   }
 
-  // The order is part of the checkpoint format. All are contiguous.
-  [[nodiscard]] std::vector<at::Tensor> all_tensors() const {
-    std::vector<at::Tensor> tensors = optimiser_.state();
-    tensors.push_back(carried_);
-    for (const ScriptNetwork* network : {&network_, &best_}) {
-      for (const NamedTensor& named : network->tensors()) {
-        tensors.push_back(named.tensor.detach());
+  // The names are part of the checkpoint format, and the order of its version 1. All are contiguous.
+  [[nodiscard]] std::vector<NamedTensor> all_tensors() const {
+    std::vector<NamedTensor> tensors;
+    const auto add = [&](const char* prefix, const std::vector<NamedTensor>& group) {
+      for (const NamedTensor& named : group) {
+        tensors.push_back({prefix + named.name, named.tensor.detach()});
       }
-    }
+    };
+    add("adamw.", optimiser_.state());
+    tensors.push_back({"carried_state", carried_});
+    add("latest.", network_.tensors());
+    add("best.", best_.tensors());
     return tensors;
   }
 

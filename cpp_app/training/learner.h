@@ -5,11 +5,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "data/batcher.h"
 #include "elman/training.h"
+#include "files/archive.h"
 
 namespace elman::detail {
 
@@ -57,10 +57,10 @@ class Learner {
   // A model file with the best weights, on the CPU, marked as trained from `origin`.
   [[nodiscard]] virtual std::string best_model(const std::string& origin) = 0;
 
-  // All tensors as bytes, valid while `use` runs. Throws if one is not finite.
-  virtual void export_tensors(const std::function<void(std::vector<std::string_view>)>& use) const = 0;
-  // False, with nothing changed, if the blobs do not fit this model.
-  [[nodiscard]] virtual bool import_tensors(const std::vector<std::string_view>& blobs) = 0;
+  // All tensors, whose bytes are valid while `use` runs. Throws if one is not finite.
+  virtual void export_tensors(const std::function<void(std::vector<ArchivedTensor>)>& use) const = 0;
+  // False, with nothing changed, if its tensors do not fit this model.
+  [[nodiscard]] virtual bool import_tensors(const Archive& archive) = 0;
 };
 
 }  // namespace elman::detail

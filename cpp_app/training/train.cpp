@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "elman/training.h"
-#include "files/hash.h"
+#include "files/mix.h"
 #include "model/description.h"
 #include "training/checkpoint.h"
 #include "training/corpus.h"
@@ -185,7 +185,7 @@ class Run {
     if (state_.step > recipe_.steps) {
       fail(path, "its run is at step ", state_.step, ", past the ", recipe_.steps, " asked for");
     }
-    if (std::ssize(state_.position.lanes) != lanes() || !learner_->import_tensors(checkpoint.tensors())) {
+    if (std::ssize(state_.position.lanes) != lanes() || !learner_->import_tensors(checkpoint.archive())) {
       fail(path, "its tensors do not fit ", options_.model.string());
     }
     // A loss on another sample of the validation part cannot be compared with those to come.
@@ -287,7 +287,7 @@ class Run {
       return;
     }
     state_.position = batches_->position();
-    learner_->export_tensors([&](std::vector<std::string_view> tensors) {
+    learner_->export_tensors([&](std::vector<ArchivedTensor> tensors) {
       write_checkpoint(options_.checkpoint, state_, std::move(tensors));
     });
     saved_ = {state_.step, state_.validated_step};

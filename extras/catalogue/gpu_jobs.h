@@ -16,6 +16,7 @@ struct OrderedScatter {
   void* out;
   std::uint32_t* winners;  // scratch of `size`
 };
+ELMAN_GPU_KERNEL(OrderedScatter);
 
 // Sets a point's value to NaN if any of its coordinates is not finite.
 struct Poison {
@@ -23,5 +24,6 @@ struct Poison {
   const double* coordinates;  // [points, axes]
   double* values;
 };
+ELMAN_GPU_KERNEL(Poison);
 
 }  // namespace elman::kernels

@@ -17,5 +17,6 @@ struct CopyRows {
   int value_bytes = 0;
   const int64_t* index = nullptr;  // optional
 };
+ELMAN_GPU_KERNEL(CopyRows);
 
 }  // namespace elman::kernels

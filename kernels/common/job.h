@@ -43,9 +43,28 @@ Status find_gpu_limits(GpuLimits& limits);
 // What is left of them for a stream, which may have only a share of the device: a green context.
 GpuLimits limits_of_stream(GpuLimits device, void* stream);
 
-// Each kernel's source specialises this for its job and for the target that it is being compiled for.
+// Each kernel's source specialises this for its job and for the target that it is being compiled for. The job's header
+// declares those specialisations with one of the macros below.
 template <Target kFor, class Job>
-Status execute(const Job& job, const Context& context);
+Status execute(const Job& job, const Context& context) = delete;
+
+#define ELMAN_KERNEL_FOR(target, ...) \
+  template <>                         \
+  Status execute<Target::target>(const __VA_ARGS__& job, const Context& context)
+#define ELMAN_GPU_KERNEL(...) ELMAN_KERNEL_FOR(kCuda, __VA_ARGS__)
+#define ELMAN_CPU_KERNEL(...)               \
+  ELMAN_KERNEL_FOR(kPortable, __VA_ARGS__); \
+  ELMAN_KERNEL_FOR(kAvx2, __VA_ARGS__);     \
+  ELMAN_KERNEL_FOR(kAvx512, __VA_ARGS__)
+#define ELMAN_CPU_GPU_KERNEL(...) \
+  ELMAN_CPU_KERNEL(__VA_ARGS__);  \
+  ELMAN_GPU_KERNEL(__VA_ARGS__)
+
+// A job whose cell is known at compile time. Each cell's kernels are compiled apart (cells/instantiate.in).
+template <auto kCell, class Job>
+struct ForCell {
+  const Job& job;
+};
 
 template <class Job>
 Status run_on_cpu(const Job& job, const Context& context) {

@@ -11,5 +11,6 @@ struct Upload {
   int64_t* to;
   int64_t count;
 };
+ELMAN_GPU_KERNEL(Upload);
 
 }  // namespace elman::kernels

@@ -195,7 +195,7 @@ Status launch_narrowest(const DenseSweep& sweep, const Context& context) {
 }
 
 template <template <class> class Cell>
-Status run_dense(const DenseThrough<Exchange::kBlock>& job, const Context& context) {
+Status run_cell(const DenseThrough<Exchange::kBlock>& job, const Context& context) {
   return visit_pass_on_chip<Cell, 1>(
       job.sweep, [&]<class Pass>(std::type_identity<Pass>) { return launch_narrowest<Pass>(job.sweep, context); });
 }

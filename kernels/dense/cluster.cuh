@@ -166,7 +166,7 @@ Status launch_clusters(const DensePersistent& job, const Context& context) {
 }
 
 template <template <class> class Cell>
-Status run_dense(const DenseThrough<Exchange::kCluster>& job, const Context& context) {
+Status run_cell(const DenseThrough<Exchange::kCluster>& job, const Context& context) {
   return visit_pass_on_chip<Cell, 2>(job.sweep, [&]<class Pass>(std::type_identity<Pass>) {
     return job.tiling.shape == 0 ? launch_clusters<Pass, kClusterWarps[0]>(job, context)
                                  : launch_clusters<Pass, kClusterWarps[1]>(job, context);

@@ -209,7 +209,7 @@ Status run_group(const DenseSweep& sweep, const PackedGroup<Pass>& packed, const
 }
 
 template <template <class> class Cell>
-Status run_dense(const DenseCpu& job, const Context& context) {
+Status run_cell(const DenseCpu& job, const Context& context) {
   const DenseSweep& sweep = job.sweep;
   return visit_real(sweep.dtype, [&]<class T>(T) {
     return visit_pass<Cell, T, PackOf<T>>(sweep, [&]<class Pass>(std::type_identity<Pass>) {

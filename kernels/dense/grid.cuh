@@ -231,7 +231,7 @@ Status launch_grid(const DensePersistent& job, const Context& context) {
 }
 
 template <template <class> class Cell>
-Status run_dense(const DenseThrough<Exchange::kL2>& job, const Context& context) {
+Status run_cell(const DenseThrough<Exchange::kL2>& job, const Context& context) {
   return visit_pass_on_chip<Cell, 2>(
       job.sweep, [&]<class Pass>(std::type_identity<Pass>) { return launch_grid<Pass>(job, context); });
 }

@@ -120,9 +120,14 @@ struct DensePersistent {
 template <Exchange kExchange>
 struct DenseThrough : DensePersistent {};
 
-// The build compiles this for each cell, job and target (instantiate.in).
-template <Target kFor, DenseCell kCell, class Job>
-Status execute_cell(const Job& job, const Context& context);
+#define ELMAN_DENSE_CELL(name, Formulas, ...)                                          \
+  ELMAN_CPU_GPU_KERNEL(ForCell<DenseCell::k##Formulas, DenseRound>);                   \
+  ELMAN_CPU_GPU_KERNEL(ForCell<DenseCell::k##Formulas, DenseStep>);                    \
+  ELMAN_CPU_KERNEL(ForCell<DenseCell::k##Formulas, DenseCpu>);                         \
+  ELMAN_GPU_KERNEL(ForCell<DenseCell::k##Formulas, DenseThrough<Exchange::kBlock>>);   \
+  ELMAN_GPU_KERNEL(ForCell<DenseCell::k##Formulas, DenseThrough<Exchange::kCluster>>); \
+  ELMAN_GPU_KERNEL(ForCell<DenseCell::k##Formulas, DenseThrough<Exchange::kL2>>);
+#include "cells/table.def"
 
 template <Target kFor, class Job>
   requires(std::same_as<decltype(Job::sweep), DenseSweep> && !std::same_as<Job, DensePersistent>)
@@ -130,14 +135,13 @@ Status execute(const Job& job, const Context& context) {
   switch (job.sweep.cell) {
 #define ELMAN_DENSE_CELL(name, Formulas, ...) \
   case DenseCell::k##Formulas:                \
-    return execute_cell<kFor, DenseCell::k##Formulas>(job, context);
+    return execute<kFor>(ForCell<DenseCell::k##Formulas, Job>{job}, context);
 #include "cells/table.def"
   }
   return {"there is no such cell"};
 }
 
 // It passes the job on as a DenseThrough.
-template <>
-Status execute<Target::kCuda>(const DensePersistent& job, const Context& context);
+ELMAN_GPU_KERNEL(DensePersistent);
 
 }  // namespace elman::kernels

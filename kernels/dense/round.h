@@ -75,7 +75,7 @@ Status run_round(const DenseRound& job, const Context& context) {
 }
 
 template <template <class> class Cell>
-Status run_dense(const DenseRound& job, const Context& context) {
+Status run_cell(const DenseRound& job, const Context& context) {
   return visit_real(job.sweep.dtype, [&]<class T>(T) {
     if constexpr (kTarget == Target::kCuda && sizeof(T) <= 4) {
       if (is_vectorized(job)) return run_round<Cell, T, true>(job, context);

@@ -51,7 +51,7 @@ struct StepTask : StepOccupancy<(Pass::kRows > 1)> {
 };
 
 template <template <class> class Cell>
-Status run_dense(const DenseStep& job, const Context& context) {
+Status run_cell(const DenseStep& job, const Context& context) {
   const DenseSweep& sweep = job.sweep;
   return visit_real(sweep.dtype, [&]<class T>(T) {
     using Pass = ForwardPass<Cell, T, PackOf<T>>;

@@ -3,6 +3,7 @@
 #include "matrix_state/tasks.h"
 
 namespace elman::kernels {
+inline namespace ELMAN_TARGET {
 namespace {
 
 ELMAN_HOST_DEVICE int groups_of(const Chunk& chunk) { return chunk.capacity / kKeyGroup; }
@@ -27,7 +28,7 @@ struct SeedTask {
 
 // The gradient of keep_t is D_t times the state that enters step t. That state is a sum over the earlier keys; a task
 // takes a group of them, and carries their products with D back through the chunk. The group's own gradients of w are
-// then complete too, and go to grad_gate for Finish. One more task does the same for the chunk's first state.
+// then complete too, and go to grad_gate for finish_gradients. One more task does the same for the chunk's first state.
 template <class T>
 struct KeepTermsTask {
   using V = SlotPack<T>;
@@ -213,24 +214,23 @@ struct FinishTask {
 
 }  // namespace
 
-template <>
-Status execute<kTarget>(const Seed& job, const Context& context) {
-  return for_each_pack_of<SeedTask>(job, job.cell, job.steps, job.cell.slots, context);
+Status seed_gradients(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<SeedTask>(chunk, chunk.cell, chunk.steps, chunk.cell.slots, context);
 }
 
-template <>
-Status execute<kTarget>(const KeepTerms& job, const Context& context) {
-  return for_each_pack_of<KeepTermsTask>(job, job.cell, ceil_div(job.steps, kKeyGroup) + 1, job.cell.slots, context);
+Status sum_keep_terms(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<KeepTermsTask>(chunk, chunk.cell, ceil_div(chunk.steps, kKeyGroup) + 1, chunk.cell.slots,
+                                         context);
 }
 
-template <>
-Status execute<kTarget>(const Pairs& job, const Context& context) {
-  return for_each_row_of<PairsTask>(job, job.cell, int64_t{job.capacity} * groups_of(job), job.cell.slots, context);
+Status weigh_pairs(const Chunk& chunk, const Context& context) {
+  return for_each_row_of<PairsTask>(chunk, chunk.cell, int64_t{chunk.capacity} * groups_of(chunk), chunk.cell.slots,
+                                    context);
 }
 
-template <>
-Status execute<kTarget>(const Finish& job, const Context& context) {
-  return for_each_pack_of<FinishTask>(job, job.cell, job.capacity + 1, job.cell.slots, context);
+Status finish_gradients(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<FinishTask>(chunk, chunk.cell, chunk.capacity + 1, chunk.cell.slots, context);
 }
 
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

@@ -1,8 +1,10 @@
 // A chunk's matrix products, on operands that stay where they are. A block takes one tile of one sequence's result.
 #include "matrix_state/carry.h"
 #include "matrix_state/patch_product.cuh"
+#include "matrix_state/stages.h"
 
 namespace elman::kernels {
+inline namespace ELMAN_TARGET {
 namespace {
 
 static_assert(kMatrixChunk <= kPatchSide);
@@ -185,19 +187,13 @@ Status launch_tiles(const Chunk& chunk, const Context& context) {
 
 }  // namespace
 
-template <>
-Status execute<kTarget>(const DirectDots& job, const Context& context) {
-  return launch_tiles<DotsTile>(job, context);
+Status direct_dots(const Chunk& chunk, const Context& context) { return launch_tiles<DotsTile>(chunk, context); }
+
+Status direct_fold(const Chunk& chunk, const Context& context) { return launch_tiles<FoldTile>(chunk, context); }
+
+Status direct_gradients(const Chunk& chunk, const Context& context) {
+  return launch_tiles<GradientsTile>(chunk, context);
 }
 
-template <>
-Status execute<kTarget>(const DirectFold& job, const Context& context) {
-  return launch_tiles<FoldTile>(job, context);
-}
-
-template <>
-Status execute<kTarget>(const DirectGradients& job, const Context& context) {
-  return launch_tiles<GradientsTile>(job, context);
-}
-
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

@@ -3,6 +3,7 @@
 #include "matrix_state/tasks.h"
 
 namespace elman::kernels {
+inline namespace ELMAN_TARGET {
 namespace {
 
 // A cut just after a chunk counts as its own, so that the last chunk's covers h_n.
@@ -103,15 +104,14 @@ struct ReadOutTask {
 
 }  // namespace
 
-template <>
-Status execute<kTarget>(const FillWorkspace& job, const Context& context) {
-  return for_each_pack_of<OpenTask>(job, job.cell, job.workspace.steps / kKeyGroup,
-                                    job.workspace.slot_groups * Workspace::kSlots, context);
+Status fill_workspace(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<OpenTask>(chunk, chunk.cell, chunk.workspace.steps / kKeyGroup,
+                                    chunk.workspace.slot_groups * Workspace::kSlots, context);
 }
 
-template <>
-Status execute<kTarget>(const ReadOut& job, const Context& context) {
-  return for_each_pack_of<ReadOutTask>(job, job.cell, job.capacity + 1, job.cell.slots, context);
+Status read_out(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<ReadOutTask>(chunk, chunk.cell, chunk.capacity + 1, chunk.cell.slots, context);
 }
 
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

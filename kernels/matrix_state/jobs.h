@@ -6,11 +6,8 @@
 // products of the chunk's keys, queries and first state, no step depends on H; and a second product gives the last
 // state. Backward has the same form: the gradient of S is that of the last state plus multiples of keys and queries.
 //
-//   forward    dots, Serial, ReadOut, fold
-//   backward   dots, Seed, Serial, KeepTerms, Pairs, Finish, gradients, fold
-//
-// The words in lower case are those products. They are the Direct jobs where the operands suit these, and otherwise
-// BLAS, on a copy of the rows.
+// schedule_cpu_gpu.cpp runs the stages of each chunk, and stages.h says what each does. The products are kernels of our
+// own (direct.cu) where the operands suit those, and otherwise BLAS, on a copy of the rows.
 //
 // Nothing is divided by a decay. A cut is a bound of a loop, never a factor of zero, so NaN cannot cross it.
 #pragma once
@@ -104,7 +101,7 @@ struct Chunk {
   View rows, dots;
   Carry carry;
   View checkpoint;  // [N, B, H]: the first state, written by forward if present, and read by backward
-  View rounded;     // [N, B, H], for the Direct jobs: the carry in the inputs' type
+  View rounded;     // [N, B, H], for the direct products: the carry in the inputs' type
 
   View writes;      // forward, [C, B, N]: w, decayed to the end of the chunk
   View weights;     // backward, [2 C, B, 2 C + 2 N]: the gradients of queries and keys, as multiples of the rows
@@ -119,47 +116,23 @@ struct Chunk {
   [[nodiscard]] int64_t row_count() const { return grad_state_row() + (cell.backward ? cell.slots : 0); }
 };
 
-// Fills the workspace with what needs no state, for the whole sequence.
-struct FillWorkspace : Chunk {};
+// The caller's BLAS, on the rows of a chunk.
+struct ChunkGemms {
+  View change;                      // wide [N, B, H]
+  std::function<void()> dots;       // from the rows
+  std::function<void()> fold;       // `change`, from `writes`, or in backward `weights`
+  std::function<void()> gradients;  // grad_rows, from `weights`
+};
 
-// Brings the carry up to date, and fills the chunk's rows.
-struct LoadChunk : Chunk {};
-
-// Brings the carry up to date after the last chunk.
-struct CloseCarry : Chunk {};
-
-// The chunk's steps, one after the other: kR, kV and kW, or in backward kGradValue and kGradProbe.
-struct Serial : Chunk {};
-
-// y, the trace, `writes` and the carry's decay.
-struct ReadOut : Chunk {};
-
-// kGradValue, as Serial wants to find it.
-struct Seed : Chunk {};
-
-// `keep_terms`, and in grad_gate the whole gradient of w.
-struct KeepTerms : Chunk {};
-
-// The `weights` of keys and queries.
-struct Pairs : Chunk {};
-
-// grad_value, grad_gate, the `weights` of the state and its gradient, and the carry's decay.
-struct Finish : Chunk {};
-
-// Copies grad_rows to grad_key and grad_query.
-struct StoreGradients : Chunk {};
-
-// The Direct jobs are for 16-bit types on the GPU. N is a multiple of 8, and the rows are View::vectorized.
-// They read the first state from `checkpoint`, and the gradient of the last from `rounded`.
-
-// The `dots` that other jobs read.
-struct DirectDots : Chunk {};
-
-// grad_key and grad_query.
-struct DirectGradients : Chunk {};
-
-// Takes the carry through the chunk, and leaves it in `rounded` too.
-struct DirectFold : Chunk {};
+// A whole sequence in either direction, chunk by chunk.
+struct ChunkedPass {
+  Chunk chunk;                   // its checkpoint is that of the first chunk
+  int64_t checkpoint_bytes = 0;  // from one chunk's checkpoint to the next; 0 if there are none
+  // Null for the direct products, which are for 16-bit types on the GPU. N is then a multiple of 8, the rows are
+  // View::vectorized, and both `checkpoint` and `rounded` are there.
+  const ChunkGemms* gemms = nullptr;
+};
+ELMAN_CPU_GPU_KERNEL(ChunkedPass);
 
 // One forward step straight on the state, in two launches. It leaves the same trace and checkpoints as a chunk would.
 struct MatrixStep {
@@ -169,5 +142,6 @@ struct MatrixStep {
   View from, to;    // wide [N, B, H]; `from` is optional, and may be `to`
   View checkpoint;  // [N, B, H], optional: gets the state that enters the step
 };
+ELMAN_CPU_GPU_KERNEL(MatrixStep);
 
 }  // namespace elman::kernels

@@ -3,6 +3,7 @@
 #include "matrix_state/tasks.h"
 
 namespace elman::kernels {
+inline namespace ELMAN_TARGET {
 namespace {
 
 // Brings one pack of one slot of the carry up to date, and returns it.
@@ -72,19 +73,17 @@ struct StoreTask {
 
 }  // namespace
 
-template <>
-Status execute<kTarget>(const LoadChunk& job, const Context& context) {
-  return for_each_pack_of<LoadTask>(job, job.cell, job.grad_state_row(), job.cell.channels, context);
+Status load_rows(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<LoadTask>(chunk, chunk.cell, chunk.grad_state_row(), chunk.cell.channels, context);
 }
 
-template <>
-Status execute<kTarget>(const CloseCarry& job, const Context& context) {
-  return for_each_pack_of<CloseTask>(job, job.cell, job.cell.slots, job.cell.channels, context);
+Status close_carry(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<CloseTask>(chunk, chunk.cell, chunk.cell.slots, chunk.cell.channels, context);
 }
 
-template <>
-Status execute<kTarget>(const StoreGradients& job, const Context& context) {
-  return for_each_pack_of<StoreTask>(job, job.cell, job.steps, job.cell.channels, context);
+Status store_gradients(const Chunk& chunk, const Context& context) {
+  return for_each_pack_of<StoreTask>(chunk, chunk.cell, chunk.steps, chunk.cell.channels, context);
 }
 
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

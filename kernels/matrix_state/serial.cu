@@ -5,6 +5,7 @@
 #include "matrix_state/serial.h"
 
 namespace elman::kernels {
+inline namespace ELMAN_TARGET {
 namespace {
 
 constexpr int kParts = 4, kPartSteps = kMatrixChunk / kParts;
@@ -138,16 +139,16 @@ Status launch_serial(const Chunk& chunk, const Context& context) {
 
 }  // namespace
 
-template <>
-Status execute<kTarget>(const Serial& job, const Context& context) {
-  return visit_serial_step(job, [&]<class S, class Step>(S, std::type_identity<Step>) {
+Status serial_steps(const Chunk& chunk, const Context& context) {
+  return visit_serial_step(chunk, [&]<class S, class Step>(S, std::type_identity<Step>) {
     if constexpr (std::is_same_v<Wide<S>, float>) {
-      if (job.cell.slots <= 32) return launch_serial<S, Step, 32>(job, context);
-      if (job.cell.slots <= 64) return launch_serial<S, Step, 64>(job, context);
-      if (job.cell.slots <= 128) return launch_serial<S, Step, 128>(job, context);
+      if (chunk.cell.slots <= 32) return launch_serial<S, Step, 32>(chunk, context);
+      if (chunk.cell.slots <= 64) return launch_serial<S, Step, 64>(chunk, context);
+      if (chunk.cell.slots <= 128) return launch_serial<S, Step, 128>(chunk, context);
     }
-    return run_serial_phases<S, Step>(job, context);
+    return run_serial_phases<S, Step>(chunk, context);
   });
 }
 
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

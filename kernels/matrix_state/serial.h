@@ -3,6 +3,7 @@
 
 #include "common/for_each.h"
 #include "matrix_state/slots.h"
+#include "matrix_state/stages.h"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/for_each.h"
-#include "matrix_state/jobs.h"
+#include "matrix_state/stages.h"
 
 namespace elman::kernels {
 inline namespace ELMAN_TARGET {

@@ -37,6 +37,7 @@ struct Pointwise {
   const View* operands = nullptr;  // as many as the formula takes, each with a channel stride of 1 or 0
   View result;
 };
+ELMAN_CPU_KERNEL(Pointwise);
 
 // The sum or the maximum of each row.
 struct Reduction {
@@ -44,6 +45,7 @@ struct Reduction {
   int64_t rows = 0, width = 0;
   View values, result;
 };
+ELMAN_CPU_KERNEL(Reduction);
 
 // The matrix rows in one panel (common/cpu/panel.h).
 constexpr int panel_rows(Target target) { return target == Target::kAvx512 ? 64 : (target == Target::kAvx2 ? 24 : 12); }
@@ -56,5 +58,6 @@ struct PackedProduct {
   const float* bias = nullptr;   // optional, and padded likewise
   View x{}, y{};
 };
+ELMAN_CPU_KERNEL(PackedProduct);
 
 }  // namespace elman::kernels

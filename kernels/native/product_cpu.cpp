@@ -16,13 +16,14 @@ Status multiply(const PackedProduct& job, const Context& context) {
   return in_parallel(context, panels, job.rows * job.inputs * kPanelPacks, [&](int64_t begin, int64_t end) {
     for (int64_t panel = begin; panel < end; ++panel) {
       const int64_t first = panel * kRows;
-      multiply_all(job.rows, ceil_div(job.outputs - first, V::kWidth),
-                   PanelProduct<V, Stored>{.panel = static_cast<const Stored*>(job.panels) + panel * job.inputs * kPanelPacks,
-                                           .columns = job.inputs,
-                                           .vectors = job.x,
-                                           .products = job.y.at<float>(0, 0, first),
-                                           .pitch = job.y.sequence_stride,
-                                           .bias = job.bias == nullptr ? nullptr : job.bias + first});
+      multiply_all(
+          job.rows, ceil_div(job.outputs - first, V::kWidth),
+          PanelProduct<V, Stored>{.panel = static_cast<const Stored*>(job.panels) + panel * job.inputs * kPanelPacks,
+                                  .columns = job.inputs,
+                                  .vectors = job.x,
+                                  .products = job.y.at<float>(0, 0, first),
+                                  .pitch = job.y.sequence_stride,
+                                  .bias = job.bias == nullptr ? nullptr : job.bias + first});
     }
   });
 }

@@ -17,5 +17,6 @@ struct CpuGemm {
   float* out = nullptr;
   int64_t pitch = 0;  // between its rows, which are contiguous
 };
+ELMAN_CPU_KERNEL(CpuGemm);
 
 }  // namespace elman::kernels

@@ -22,5 +22,6 @@ struct Gemv {
   int first_output[kMostWeights] = {};  // of each weight that there is
   void* out = nullptr;
 };
+ELMAN_CPU_GPU_KERNEL(Gemv);
 
 }  // namespace elman::kernels

@@ -19,5 +19,6 @@ struct Discretize {
   View leak;                  // forward only: it has no gradient of its own
   View grad_lambda, grad_dt;  // backward only, one for each element
 };
+ELMAN_CPU_GPU_KERNEL(Discretize);
 
 }  // namespace elman::kernels

@@ -1,9 +1,11 @@
-// The scan h = keep h + add, where a cell (cells/scan_cells.h) makes keep and add from its inputs.
+// The scan h = keep h + add, where a cell (cells/scan_cell.h) makes keep and add from its inputs.
 //
 // Time is divided into chunks of 16 steps. A chunk is first reduced to its aggregate, the one affine map that its steps
 // amount to. Aggregates then give each chunk its carry, the state that enters it (CUB's "prefix"), and the chunk is
 // scanned from there. Forward saves each carry as a checkpoint, and backward recomputes the states between them.
 #pragma once
+
+#include <concepts>
 
 #include "cells/list.h"
 #include "common/job.h"
@@ -74,6 +76,23 @@ struct Scan {
 
 // A forward scan of one step. It ignores the plan.
 struct ScanStep : Scan {};
+
+#define ELMAN_SCAN_CELL(name, Formulas, ...)                  \
+  ELMAN_CPU_GPU_KERNEL(ForCell<ScanCell::k##Formulas, Scan>); \
+  ELMAN_CPU_GPU_KERNEL(ForCell<ScanCell::k##Formulas, ScanStep>);
+#include "cells/table.def"
+
+template <Target kFor, class Job>
+  requires std::derived_from<Job, Scan>
+Status execute(const Job& job, const Context& context) {
+  switch (job.cell) {
+#define ELMAN_SCAN_CELL(name, Formulas, ...) \
+  case ScanCell::k##Formulas:                \
+    return execute<kFor>(ForCell<ScanCell::k##Formulas, Job>{job}, context);
+#include "cells/table.def"
+  }
+  return {"there is no such cell"};
+}
 
 // The most warps that a block may have, and that a multiprocessor is sure to have registers for.
 constexpr int most_scan_warps(int state_bytes) { return state_bytes > 4 ? 8 : 16; }

@@ -27,14 +27,12 @@ Status launch_sweep(const Scan& job, const Context& context) {
   return status.error != nullptr ? status : launch(scan_kernel<Sweep, Stage::kScan>, shape, context, job, layout);
 }
 
-template <template <class, class, class> class Direction>
-Status launch_scan(const Scan& job, const Context& context) {
-  return visit_sweep<Direction>(
-      job, [&]<class Sweep>(std::type_identity<Sweep>) { return launch_sweep<Sweep>(job, context); });
+template <class Cell>
+Status run_cell(const Scan& job, const Context& context) {
+  const auto run_sweep = [&]<class Sweep>(std::type_identity<Sweep>) { return launch_sweep<Sweep>(job, context); };
+  return job.backward ? visit_sweep<Cell, BackwardSweep>(job, run_sweep)
+                      : visit_sweep<Cell, ForwardSweep>(job, run_sweep);
 }
-
-// In a file of its own, so that the two directions compile side by side.
-Status launch_backward_scan(const Scan& job, const Context& context);
 
 }  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

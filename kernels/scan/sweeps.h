@@ -9,7 +9,7 @@
 // gives access to a chunk's rows: inputs(i), grad_y(i), put_y(i, y) and put_grads(i, grads).
 #pragma once
 
-#include "cells/scan_cells.h"
+#include "cells/scan_cell.h"
 #include "common/strip.h"
 #include "scan/affine_map.h"
 #include "scan/jobs.h"
@@ -251,10 +251,10 @@ ELMAN_DEVICE V take_chunk(Sweep& sweep, const typename Sweep::ChunkInfo& info, V
   return aggregate.apply(carry);
 }
 
-// Calls visitor(std::type_identity<Sweep>{}) with the sweep for the job's cell and types.
-template <template <class, class, class> class Direction, class Visitor>
+// Calls visitor(std::type_identity<Sweep>{}) with the sweep for the cell and the job's types.
+template <class Cell, template <class, class, class> class Direction, class Visitor>
 Status visit_sweep(const Scan& job, const Visitor& visitor) {
-  return visit_cell(job.cell, job.dtype, job.first_dtype, [&]<class Cell, class T, class First>(Cell, T, First) {
+  return visit_types<Cell>(job.dtype, job.first_dtype, [&]<class T, class First>(T, First) {
     return visitor(std::type_identity<Direction<Cell, T, First>>{});
   });
 }

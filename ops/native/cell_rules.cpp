@@ -210,7 +210,8 @@ Results discretize(const OpCall& op) {
   std::vector<Rows> writes;
   Results results;
   while (writes.size() < 3) {
-    results.push_back(Builder::places_of(writes.emplace_back(op.build.program().new_rows(dt.count, 2 * size)), 2 * size));
+    results.push_back(
+        Builder::places_of(writes.emplace_back(op.build.program().new_rows(dt.count, 2 * size)), 2 * size));
   }
   op.build.program().add({dt}, writes, [size, view = ops::view_of(lambda), held = lambda](const Operands& given) {
     kernels::Discretize job;

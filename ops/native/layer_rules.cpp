@@ -89,7 +89,7 @@ void add_moves(Rules& rules) {
 // One factor is a matrix of constants, perhaps repeated for a batch.
 Places matrix_product(const OpCall& op, const Tensor& left, const Tensor& right) {
   const bool weight_is_right = op.is_live(left);
-  const Tensor &x = weight_is_right ? left : right;
+  const Tensor& x = weight_is_right ? left : right;
   Tensor weight = weight_is_right ? right : left;
   op.require_fixed(weight);
   op.require(!x.is_complex(), "with complex numbers");
@@ -110,9 +110,8 @@ void add_products(Rules& rules) {
     return op.build.linear(op.places("input"), weight, bias);
   };
   rules["aten::matmul"] = [](const OpCall& op) { return matrix_product(op, op.tensor("self"), op.tensor("other")); };
-  rules["aten::mm"] = rules["aten::bmm"] = [](const OpCall& op) {
-    return matrix_product(op, op.tensor("self"), op.tensor("mat2"));
-  };
+  rules["aten::mm"] =
+      rules["aten::bmm"] = [](const OpCall& op) { return matrix_product(op, op.tensor("self"), op.tensor("mat2")); };
   rules["aten::addmm"] = [](const OpCall& op) {
     op.require(op.real("alpha") == 1 && op.real("beta") == 1, "with factors");
     return op.build.apply(kAdd, {matrix_product(op, op.tensor("mat1"), op.tensor("mat2")), op.places()});
@@ -224,8 +223,8 @@ Places softmax(const OpCall& op, bool logarithm) {
   Builder& build = op.build;
   const Places x = along_last(op), shifted = build.apply(kSubtract, {x, build.maximum(x)});
   const Places weights = build.apply(expf, shifted), total = build.sum(weights);
-  const Places y = logarithm ? build.apply(kSubtract, {shifted, build.apply(logf, total)})
-                             : build.apply(kDivide, {weights, total});
+  const Places y =
+      logarithm ? build.apply(kSubtract, {shifted, build.apply(logf, total)}) : build.apply(kDivide, {weights, total});
   return y.movedim(-1, op["dim"].toInt());
 }
 
@@ -234,7 +233,8 @@ Places layer_norm(const OpCall& op) {
   const Places x = op.places("input").flatten(-std::ssize(op["normalized_shape"].toIntVector()));
   const Places centred = build.apply(kSubtract, {x, mean(build, x)});
   const Places variance = mean(build, build.apply(kMultiply, {centred, centred}));
-  const Places y = build.apply(kDivide, {centred, build.apply(kSqrt, {build.apply(kAdd, {variance, op.places("eps")})})});
+  const Places y =
+      build.apply(kDivide, {centred, build.apply(kSqrt, {build.apply(kAdd, {variance, op.places("eps")})})});
   return build.apply(kMultiplyAdd, {y, op.has("weight") ? op.places("weight").flatten() : number(1),
                                     op.has("bias") ? op.places("bias").flatten() : number(0)});
 }

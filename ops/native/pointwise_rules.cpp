@@ -34,7 +34,9 @@ Places clamp(const OpCall& op, std::string_view low, std::string_view high) {
   return op.has(high) ? op.build.apply(kMinimum, {raised, op.places(high)}) : raised;
 }
 
-Places inverse_root(Builder& build, const Places& x) { return build.apply(kDivide, {number(1), build.apply(kSqrt, {x})}); }
+Places inverse_root(Builder& build, const Places& x) {
+  return build.apply(kDivide, {number(1), build.apply(kSqrt, {x})});
+}
 
 Places power(const OpCall& op) {
   op.require(op["self"].isTensor() && !op["exponent"].isTensor(), "with a tensor as the exponent");
@@ -124,14 +126,17 @@ void add_activations(Rules& rules) {
   rules["aten::_prelu_kernel"] = [](const OpCall& op) { return leaky(op, "weight"); };
   rules["aten::gelu"] = gelu;
   rules["aten::hardsigmoid"] = hard_sigmoid;
-  rules["aten::hardswish"] = [](const OpCall& op) { return op.build.apply(kMultiply, {op.places(), hard_sigmoid(op)}); };
+  rules["aten::hardswish"] = [](const OpCall& op) {
+    return op.build.apply(kMultiply, {op.places(), hard_sigmoid(op)});
+  };
   rules["aten::glu"] = [](const OpCall& op) {
     const std::vector<Places> halves = op.places().chunk(2, op["dim"].toInt());
     return op.build.apply(kMultiply, {halves[0], op.build.apply(kSigmoid, {halves[1]})});
   };
   rules["aten::elu"] = [](const OpCall& op) {
     const float alpha = op.real("alpha"), scale = op.real("scale"), input_scale = op.real("input_scale");
-    return op.build.apply([=](float x) { return scale * (x > 0 ? x : alpha * std::expm1(x * input_scale)); }, op.places());
+    return op.build.apply([=](float x) { return scale * (x > 0 ? x : alpha * std::expm1(x * input_scale)); },
+                          op.places());
   };
   rules["aten::softplus"] = [](const OpCall& op) {
     const float beta = op.real("beta"), threshold = op.real("threshold");
@@ -156,9 +161,8 @@ void add_choices(Rules& rules) {
     return op.build.apply(kAdd, {op.build.apply(kLess, {op.places(), op.places("other")}), equal(op)});
   };
   rules["aten::logical_not"] = [](const OpCall& op) { return negation(op.build, op.places()); };
-  rules["aten::clamp"] = rules["aten::clamp_min"] = rules["aten::clamp_max"] = [](const OpCall& op) {
-    return clamp(op, "min", "max");
-  };
+  rules["aten::clamp"] = rules["aten::clamp_min"] =
+      rules["aten::clamp_max"] = [](const OpCall& op) { return clamp(op, "min", "max"); };
   rules["aten::where"] = [](const OpCall& op) {
     op.require(op.has("other"), "for indices");
     return op.build.apply(kSelect, {op.places("condition"), op.places(), op.places("other")});

@@ -1,5 +1,5 @@
-// A model's single step on the CPU, as a list of kernel calls over packed weights: no interpreter, no dispatcher, and no
-// allocation. It is made by running the model once and recording what its ops do:
+// A model's single step on the CPU, as a list of kernel calls over packed weights: no interpreter, no dispatcher, and
+// no allocation. It is made by running the model once and recording what its ops do:
 //
 //   recorder   watches the dispatcher, and knows where each value of each tensor comes from
 //   rules      say what an op computes
@@ -44,8 +44,8 @@ class Unsupported : public std::runtime_error {
 // (x, state) -> (y, state)
 using Forward = std::function<std::pair<at::Tensor, at::Tensor>(const at::Tensor&, const at::Tensor&)>;
 
-// Calls `forward` on one step of one stream. The result holds for a model that treats every stream alike. `precision` is
-// the model's type: the step keeps weights in it where that loses nothing, and computes in float32.
+// Calls `forward` on one step of one stream. The result holds for a model that treats every stream alike. `precision`
+// is the model's type: the step keeps weights in it where that loses nothing, and computes in float32.
 std::unique_ptr<const Step> record(const Forward& forward, const at::Tensor& x, const at::Tensor& state,
                                    at::ScalarType precision);
 

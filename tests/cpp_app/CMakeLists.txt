@@ -23,7 +23,7 @@ target_compile_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread -O1 -g
 target_link_options(elman_runtime_tests_tsan PRIVATE -fsanitize=thread
                                                      LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 target_link_libraries(elman_runtime_tests_tsan PRIVATE Elman::ops GTest::gtest_main nlohmann_json::nlohmann_json
-                                                       ${CMAKE_DL_LIBS})
+                                                       elman_xxhash ${CMAKE_DL_LIBS})
 
 # A service with threads and libtorch calls of its own, which test_host.py gives models to.
 add_executable(elman_test_host host.cpp)

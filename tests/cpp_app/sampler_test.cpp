@@ -69,10 +69,11 @@ TEST(Sampler, DrawsFromALargeVocabularyAsSortingItWould) {
   std::vector<float> logits(50257);
   for (const float spread : {0.0F, 0.01F, 3.0F, 40.0F}) {
     // Rounded, as a 16-bit model's are, so that many tie.
-    std::ranges::generate(logits, [&] { return spread * std::round(std::normal_distribution<float>(0, 64)(random)) / 64; });
-    for (const SamplerOptions options : {SamplerOptions{.top_p = 0.9, .seed = 1},
-                                         SamplerOptions{.temperature = 0.3, .top_p = 0.999, .seed = 2},
-                                         SamplerOptions{.top_k = 1000, .top_p = 0.5, .seed = 3}}) {
+    std::ranges::generate(logits,
+                          [&] { return spread * std::round(std::normal_distribution<float>(0, 64)(random)) / 64; });
+    for (const SamplerOptions options :
+         {SamplerOptions{.top_p = 0.9, .seed = 1}, SamplerOptions{.temperature = 0.3, .top_p = 0.999, .seed = 2},
+          SamplerOptions{.top_k = 1000, .top_p = 0.5, .seed = 3}}) {
       const SortedNucleus expected(logits, options);
       Sampler sample(options);
       std::mt19937_64 uniforms(options.seed);

@@ -58,7 +58,9 @@ FUNCTIONS = {
     "reciprocal": lambda x: 1 / (x.abs() + 0.1),
     "roots": lambda x: x.abs().sqrt() + (x.abs() + 0.1).rsqrt(),
     "pow": lambda x: torch.stack([(x.abs() + 0.1) ** power for power in (2, 0.5, -0.5, 1.7)], 1) + x[:, None] ** 3,
-    "logarithms": lambda x: torch.stack([f(x.abs() + 0.1) for f in (torch.log, torch.log2, torch.log10, torch.log1p)], 1),
+    "logarithms": lambda x: torch.stack(
+        [f(x.abs() + 0.1) for f in (torch.log, torch.log2, torch.log10, torch.log1p)], 1
+    ),
     **{name: getattr(torch, name) for name in ("erf", "sigmoid", "tanh", "sin", "cos", "exp", "expm1")},
     **{
         name: getattr(functional, name)

@@ -1,5 +1,6 @@
 """Training survives crashes, signals and a full disk."""
 
+import json
 import os
 import random
 import re
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
+import xxhash
 from torch import nn
 
 import elman
@@ -121,14 +124,45 @@ def test_a_checkpoint_that_does_not_fit_is_refused_and_kept(program):
         assert words in program.fails("train", "m.pt", **flags | change)
     assert Path("out.pt.ckpt").read_bytes() == good
 
+    old = (RELEASE / "language.ckpt").read_bytes()
     for bad, words in (
         (good[:-100], "the checkpoint is truncated"),
         (good[:-100] + bytes([good[-100] ^ 1]) + good[-99:], "the checkpoint is damaged"),
-        (good.replace(b'"format_version":1', b'"format_version":2'), "the checkpoint has format version 2"),
+        (good.replace(b'"format_version":"2"', b'"format_version":"3"'), "the checkpoint has format version 3"),
+        (safetensors.torch.save({"weight": torch.ones(2)}), "not an Elman checkpoint"),
+        (old[:-100], "the checkpoint is truncated"),
+        (old[:-100] + bytes([old[-100] ^ 1]) + old[-99:], "the checkpoint is damaged"),
+        ((RELEASE / "language.state").read_bytes(), 'not an Elman checkpoint, but a "stream state"'),
         (Path("m.pt").read_bytes(), "not an Elman checkpoint"),
     ):
         save("out.pt.ckpt", bad)
         assert f"out.pt.ckpt: {words}" in program.fails("train", "m.pt", **flags)
+
+
+def test_a_checkpoint_and_a_saved_state_are_safetensors_files(program):
+    class Counts(Gru):
+        """Its buffers have types of every size, and sizes that would put the next one out of line."""
+
+        def __init__(self):
+            super().__init__(nn.Embedding(256, 8), 256)
+            for name, dtype in (("a", torch.bool), ("b", torch.int16), ("c", torch.int64), ("d", torch.complex64)):
+                self.register_buffer(name, torch.ones(3, dtype=dtype))
+
+    flags = {**RUN, "output": "out.pt", "steps": 4}
+    program("train", save("m.pt", Counts()), **flags)
+    content = Path("out.pt.ckpt").read_bytes()
+    with safetensors.safe_open("out.pt.ckpt", "pt") as file:
+        assert json.loads(file.metadata()["header"])["step"] == file.get_tensor("adamw.steps") == 4
+        assert bytes(file.get_tensor("checksum")) == xxhash.xxh3_64_intdigest(content[:-8]).to_bytes(8, "little")
+        for name, weight in weights_of("out.pt").items():
+            assert torch.equal(file.get_tensor(f"best.{name}").view(weight.dtype), weight)
+        assert file.get_tensor("adamw.mean.head.weight").shape == (256, 12)
+    assert program("train", "m.pt", **flags | {"steps": 6}, resume=True)["steps"] == 6
+
+    streams = elman.Streams("out.pt", 1, "cpu")
+    streams.advance({0: b"the"})
+    expected = torch.jit.load("out.pt")(torch.tensor([list(b"the")]), None)[1][0]
+    torch.testing.assert_close(safetensors.torch.load(streams.save(0))["state"], expected)
 
 
 def test_the_first_releases_checkpoint_resumes(on_device):

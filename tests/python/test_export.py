@@ -264,8 +264,7 @@ def test_silero_vad_equals_its_original(path):
     expected = vad.audio_forward(audio, 16000).unsqueeze(2)
     assert expected.min() < 0.1 < 0.9 < expected.max()
 
-    state = torch.zeros(1, 64), torch.zeros(2, 1, 128)
-    elman.export(Silero(vad), path, example=torch.zeros(1, 512), state=state, frames=True)
+    export_silero(vad, path)
     torch.testing.assert_close(in_pieces(path, audio.view(2, -1, 512)), expected, rtol=0, atol=1e-5)
     assert [description_of(path)[key] for key in ("features", "outputs", "state_size")] == [512, 1, 64 + 256]
 

@@ -52,9 +52,9 @@ typedef struct ElmanModel ElmanModel;
  * caller knows. A null pointer in the place of options means the defaults. */
 typedef struct ElmanModelOptions {
   size_t struct_size;
-  const char* device; /* "cpu", "cuda", "cuda:N", or "auto": the GPU if there is one */
-  const char* dtype;  /* "float32", "bfloat16", "float16", or "auto": float32, or what a .pt2 was compiled for */
-  int64_t features;   /* the input width of a module whose file does not record it; otherwise 0 */
+  const char* device;  /* "cpu", "cuda", "cuda:N", or "auto": the GPU if there is one */
+  const char* dtype;   /* "float32", "bfloat16", "float16", or "auto": float32, or what a .pt2 was compiled for */
+  int64_t features;    /* the input width of a module whose file does not record it; otherwise 0 */
   int64_t native_step; /* 0 keeps to the model's own code, and saves a packed copy of its weights */
 } ElmanModelOptions;
 #define ELMAN_MODEL_OPTIONS_INIT {sizeof(ElmanModelOptions), "auto", "auto", 0, 1}
@@ -66,9 +66,9 @@ typedef struct ElmanModelInfo {
   int64_t state_size; /* float32 values a stream */
   const char* device; /* "cpu" or "cuda:N" */
   const char* dtype;
-  const char* fingerprint; /* names the model in its saved states */
-  const char* metadata;    /* the file's JSON description, or "" */
-  const char* warnings;    /* about the file, such as a weight that is NaN: a line for each, or "" */
+  const char* fingerprint;    /* names the model in its saved states */
+  const char* metadata;       /* the file's JSON description, or "" */
+  const char* warnings;       /* about the file, such as a weight that is NaN: a line for each, or "" */
   const char* why_not_native; /* why single steps go through the model's own code; "" if they are native */
 } ElmanModelInfo;
 
@@ -134,8 +134,14 @@ ELMAN_C_API ElmanStatus elman_streams_advance_tokens(ElmanStreams* streams, size
                                                      ElmanStreamStatus* statuses);
 
 /* The same two, but `outputs` gets only the last step of each stream that brings any, as after a prompt. */
-ELMAN_C_API ElmanStatus elman_streams_advance_features_last(ElmanStreams* streams, size_t count, const int64_t* ids, const int64_t* steps, const float* features, size_t features_size, float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses);
-ELMAN_C_API ElmanStatus elman_streams_advance_tokens_last(ElmanStreams* streams, size_t count, const int64_t* ids, const int64_t* steps, const int64_t* tokens, size_t tokens_size, float* outputs, size_t outputs_capacity, ElmanStreamStatus* statuses);
+ELMAN_C_API ElmanStatus elman_streams_advance_features_last(ElmanStreams* streams, size_t count, const int64_t* ids,
+                                                            const int64_t* steps, const float* features,
+                                                            size_t features_size, float* outputs,
+                                                            size_t outputs_capacity, ElmanStreamStatus* statuses);
+ELMAN_C_API ElmanStatus elman_streams_advance_tokens_last(ElmanStreams* streams, size_t count, const int64_t* ids,
+                                                          const int64_t* steps, const int64_t* tokens,
+                                                          size_t tokens_size, float* outputs, size_t outputs_capacity,
+                                                          ElmanStreamStatus* statuses);
 
 /* Makes a stream fresh, for a new sequence or a new client. */
 ELMAN_C_API ElmanStatus elman_streams_reset(ElmanStreams* streams, int64_t id);

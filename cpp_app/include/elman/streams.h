@@ -17,7 +17,7 @@ struct StreamInput {
   int64_t stream = 0;
   std::span<const int64_t> tokens = {};  // [steps]
   std::span<const float> features = {};  // [steps, features]
-  bool last_only = false;  // return the last step's outputs alone, as after a prompt
+  bool last_only = false;                // return the last step's outputs alone, as after a prompt
 };
 
 // With any status but kOk the stream has taken none of its steps, and its state is what it was.

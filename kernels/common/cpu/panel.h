@@ -69,7 +69,7 @@ struct PanelProduct {
   View vectors;                // [1, vectors, columns]
   typename V::Real* products;  // [vectors, whole packs]
   int64_t pitch;
-  bool adds = false;  // to what the products hold
+  bool adds = false;                       // to what the products hold
   const typename V::Real* bias = nullptr;  // [whole packs], optional
 
   [[nodiscard]] ELMAN_DEVICE V weights(int64_t column, int pack) const {

@@ -11,7 +11,13 @@ from typing import Any, SupportsIndex
 
 
 class ModelOptions(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("device", c_char_p), ("dtype", c_char_p), ("features", c_int64), ("native_step", c_int64))
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("device", c_char_p),
+        ("dtype", c_char_p),
+        ("features", c_int64),
+        ("native_step", c_int64),
+    )
 
 
 class StreamsOptions(ctypes.Structure):

@@ -180,7 +180,9 @@ class Streams:
         info = pointer.contents
         for warning in info.warnings.decode(errors="replace").splitlines():
             warnings.warn(warning, stacklevel=3)
-        texts = (text.decode() for text in (info.device, info.dtype, info.fingerprint, info.metadata, info.why_not_native))
+        texts = (
+            text.decode() for text in (info.device, info.dtype, info.fingerprint, info.metadata, info.why_not_native)
+        )
         return ModelInfo(info.features, info.vocab_size, info.outputs, info.state_size, *texts)
 
     def _check_features(self, stream: int, chunk: ArrayLike | bytes) -> NDArray[Any]:

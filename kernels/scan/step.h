@@ -1,9 +1,11 @@
 // A forward scan of one step, as in generation, without the cost of a whole chunk.
+#pragma once
+
 #include "common/for_each.h"
 #include "scan/sweeps.h"
 
 namespace elman::kernels {
-namespace {
+inline namespace ELMAN_TARGET {
 
 template <class Cell, class T, class First>
 using StepSweep = ForwardSweepOf<Cell, T, First, 1>;
@@ -36,7 +38,7 @@ class OneRow {
 };
 
 template <class Sweep>
-struct StepTask {
+struct ScanStepTask {
   using V = typename Sweep::V;
   static constexpr int kWidth = V::kWidth;
   Scan job;
@@ -49,13 +51,12 @@ struct StepTask {
   }
 };
 
-}  // namespace
-
-template <>
-Status execute<kTarget>(const ScanStep& job, const Context& context) {
-  return visit_sweep<StepSweep>(job, [&]<class Sweep>(std::type_identity<Sweep>) {
-    return for_each_pack(context, {job.batch.sequences, 1, job.channels}, StepTask<Sweep>{job});
+template <class Cell>
+Status run_cell(const ScanStep& job, const Context& context) {
+  return visit_sweep<Cell, StepSweep>(job, [&]<class Sweep>(std::type_identity<Sweep>) {
+    return for_each_pack(context, {job.batch.sequences, 1, job.channels}, ScanStepTask<Sweep>{job});
   });
 }
 
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

@@ -1,14 +1,16 @@
 // The scan on the CPU: threads share the channels, and each walks through time with its own.
+#pragma once
+
 #include <vector>
 
 #include "common/for_each.h"
 #include "scan/cpu_tile.h"
 
 namespace elman::kernels {
-namespace {
+inline namespace ELMAN_TARGET {
 
 // Packs that go through each chunk side by side, so that memory is read in runs that the prefetcher can follow.
-constexpr int64_t kPacksTogether = 64;
+inline constexpr int64_t kPacksTogether = 64;
 
 template <class Sweep>
 void sweep_packs(const Scan& job, int64_t begin, int64_t end) {
@@ -47,10 +49,8 @@ void sweep_packs(const Scan& job, int64_t begin, int64_t end) {
   }
 }
 
-}  // namespace
-
-template <>
-Status execute<kTarget>(const Scan& job, const Context& context) {
+template <class Cell>
+Status run_cell(const Scan& job, const Context& context) {
   const auto run_sweep = [&]<class Sweep>(std::type_identity<Sweep>) {
     const int64_t packs = job.batch.sequences * ceil_div(job.channels, Sweep::V::kWidth);
     return in_parallel(context, packs, job.chunks() * kScanChunk * 32, [&](int64_t begin, int64_t end) {
@@ -58,7 +58,9 @@ Status execute<kTarget>(const Scan& job, const Context& context) {
         sweep_packs<Sweep>(job, begin, clamp(begin + kPacksTogether, 0, end));
     });
   };
-  return job.backward ? visit_sweep<BackwardSweep>(job, run_sweep) : visit_sweep<ForwardSweep>(job, run_sweep);
+  return job.backward ? visit_sweep<Cell, BackwardSweep>(job, run_sweep)
+                      : visit_sweep<Cell, ForwardSweep>(job, run_sweep);
 }
 
+}  // namespace ELMAN_TARGET
 }  // namespace elman::kernels

@@ -15,7 +15,8 @@ if(NOT ELMAN_TORCH_ROOT)
 endif()
 
 # bin/ and lib/ are two levels below site-packages, which also holds PyTorch and its CUDA libraries.
-set(CMAKE_INSTALL_RPATH "$ORIGIN/../../torch/lib" "$ORIGIN/../../nvidia/cu13/lib")
+set(CMAKE_INSTALL_RPATH torch/lib nvidia/cu13/lib nvidia/cuda_runtime/lib nvidia/cublas/lib) # the last two for CUDA 12
+list(TRANSFORM CMAKE_INSTALL_RPATH PREPEND "$ORIGIN/../../")
 # Where they lie elsewhere, as with Conda, the folders that were linked against come next.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 

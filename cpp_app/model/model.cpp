@@ -9,6 +9,10 @@
 #include <torch/cuda.h>
 #include <torch/version.h>
 
+#ifdef ELMAN_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
 #include <algorithm>
 #include <charconv>
 #include <optional>
@@ -42,7 +46,7 @@ bool matches(PyTorchStreamReader& archive, const std::string& record, uint32_t c
 std::vector<std::string> checked_records(const fs::path& path) {
   const MappedFile file(path);
   if (!file.bytes().starts_with("PK")) {
-    fail(path, "not a model file; expected a .pt or .pt2 from elman.export or torch.jit.save");
+    fail(path, "not a model file; expected a .pt or .pt2 from elman.export");
   }
   std::optional<PyTorchStreamReader> archive;
   std::vector<std::string> records;
@@ -118,6 +122,27 @@ constexpr bool kWithCuda = true;
 constexpr bool kWithCuda = false;
 #endif
 
+namespace {
+
+size_t count_gpus() { return kWithCuda ? static_cast<size_t>(torch::cuda::device_count()) : 0; }
+
+bool is_too_old([[maybe_unused]] size_t gpu) {
+  constexpr int kOldest = 8;
+  int major = kOldest;  // a GPU that cannot say reports its fault when it is used
+#ifdef ELMAN_WITH_CUDA
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, static_cast<int>(gpu));
+#endif
+  return major < kOldest;
+}
+
+}  // namespace
+
+void detail::explain_device(const ModelOptions& options, ModelInfo& info) {
+  if (options.device == "auto" && count_gpus() > 0 && resolve_device("auto") == "cpu") {
+    info.warnings.emplace_back("running on the CPU, because no GPU here has compute capability 8.0 or later");
+  }
+}
+
 Model::Model(const std::filesystem::path& path, const ModelOptions& options) {
   detail::check_options(options);
   network_ = detail::blaming(path, [&]() -> std::shared_ptr<const detail::Network> {
@@ -143,9 +168,14 @@ std::string resolve_device(const std::string& device) {
   if (device == "cpu") {
     return device;
   }
-  const size_t gpus = kWithCuda ? static_cast<size_t>(torch::cuda::device_count()) : 0;
+  const size_t gpus = count_gpus();
   if (device == "auto") {
-    return gpus > 0 ? "cuda:0" : "cpu";
+    for (size_t gpu = 0; gpu < gpus; ++gpu) {
+      if (!is_too_old(gpu)) {
+        return cat("cuda:", gpu);
+      }
+    }
+    return "cpu";
   }
   size_t index = 0;
   if (device != "cuda") {

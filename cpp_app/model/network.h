@@ -64,6 +64,9 @@ class Network {
 // "float32", "bfloat16" or "float16".
 at::ScalarType scalar_type(const std::string& dtype);
 
+// Adds a warning if "auto" has passed over a GPU.
+void explain_device(const ModelOptions& options, ModelInfo& info);
+
 enum class FileKind { kScript, kCompiled };
 
 // Throws if the file is no model, or is damaged.

@@ -66,6 +66,7 @@ std::string text_of(caffe2::serialize::PyTorchStreamReader& archive, const std::
 ScriptNetwork::ScriptNetwork(const fs::path& path, const ModelOptions& options)
     : Network(path, resolve_device(options.device)), wants_native_step_(options.native_step) {
   const c10::NoGradGuard no_grad;
+  explain_device(options, info_);
   const std::string code = load();
   check_signature();
   forward_ = with_our_layers(module_->get_method("forward"));

@@ -60,7 +60,9 @@ def check_rebuildable(description: dict[str, Any]) -> None:
             "Upgrade Elman"
         )
     if "streaming" in description:
-        raise ValueError(f"it holds a trace of a {description['class']}, which only torch.jit.load opens")
+        raise ValueError(
+            f"it holds a trace of a {description['class']}, which cannot be rebuilt; elman.Streams runs it"
+        )
     if description["class"] not in CLASSES:
         raise ValueError(f"it holds a {description['class']}, and only {' and '.join(CLASSES)} can be rebuilt")
     if "changed" in description:

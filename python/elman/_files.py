@@ -89,7 +89,7 @@ def _rebuild(folder: zipfile.Path) -> LanguageModel | SequenceModel:
     record = folder / "extra" / _DESCRIPTION
     if not record.exists():
         raise ValueError(
-            f"it has no {_DESCRIPTION}, so it is not one of Elman's models. Use torch.jit.load for a module of your "
+            f"it has no {_DESCRIPTION}, so it is not one of Elman's models. Use elman.Streams for a module of your "
             "own, and `python -m elman import` for a research checkpoint"
         )
     description = json.loads(record.read_bytes())

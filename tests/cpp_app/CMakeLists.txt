@@ -30,6 +30,8 @@ add_executable(elman_test_host host.cpp)
 target_compile_definitions(elman_test_host PRIVATE AT_PER_OPERATOR_HEADERS)
 target_link_libraries(elman_test_host PRIVATE Elman::runtime Elman::torch)
 
+add_library(elman_test_old_gpus MODULE old_gpus.cpp)
+
 # Compiled, so that it stays in step with the reader. Its first lines say how to run it.
 add_library(elman_npy_fuzzer OBJECT npy_fuzzer.cpp)
 target_link_libraries(elman_npy_fuzzer PRIVATE elman_data)

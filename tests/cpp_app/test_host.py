@@ -1,5 +1,7 @@
 """The runtime inside someone else's program, which host.cpp stands for."""
 
+import subprocess
+
 import pytest
 import torch
 from torch import Tensor, nn
@@ -64,3 +66,13 @@ def test_random_ops_of_the_host_work_during_captures_and_after_a_spoiled_one(pro
     lines = Program(program.path, program.folder, "cuda").host("capture-beside-random-ops", good, waits, good, noisy)
     assert "waits.pt: a step cannot be captured" in lines.pop(1)
     assert lines == ["ready"] * 3
+
+
+def test_auto_passes_over_gpus_that_are_too_old_and_says_why(program, build_dir, monkeypatch):
+    if b"CPU only" in subprocess.run([program.path, "--version"], capture_output=True).stdout:
+        pytest.skip("needs a build with CUDA")
+    monkeypatch.setenv("LD_PRELOAD", str(build_dir / "libelman_test_old_gpus.so"))
+    result = program.run("generate", RELEASE / "language.pt", device="auto", prompt="the q", tokens=4, top_k=1)
+    assert result.stdout == b"the quick"
+    assert "running on the CPU, because no GPU here has compute capability 8.0 or later" in result.stderr
+    assert "running on the CPU" not in program.run("generate", RELEASE / "language.pt", prompt="t", tokens=1).stderr

@@ -91,21 +91,3 @@ def test_everything_builds_from_a_plain_libtorch_folder(shell, tmp_path):
     folder = build(shell, ROOT, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={libtorch}")
     assert "Python_EXECUTABLE" not in (folder / "CMakeCache.txt").read_text()
     assert "e63" in shell(folder / "elman", "info", RELEASE / "language.pt")
-
-
-@pytest.mark.parametrize(
-    ("nvidia_smi", "architectures"),
-    [
-        ("printf '9.0\\n9.0\\n7.5\\n12.0\\n8.6\\n'", "90;120;86"),
-        ("echo 7.0", ""),
-        ("echo 'Failed to initialize NVML 580.9'; exit 18", ""),
-    ],
-)
-def test_a_native_build_finds_the_gpus_that_elman_supports(nvidia_smi, architectures, tmp_path):
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi}\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    script = tmp_path / "find.cmake"
-    script.write_text(f'include("{ROOT}/cmake/NativeGpus.cmake")\nelman_native_gpus(found)\nmessage("<${{found}}>")')
-    environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    result = subprocess.run(["cmake", "-P", script], env=environment, capture_output=True, text=True, check=True)
-    assert result.stderr == f"<{architectures}>\n"

@@ -14,8 +14,8 @@
 #include <stdexcept>
 #include <vector>
 
+#include "common/gpus.h"
 #include "common/sequence.h"
-#include "gpus.h"
 
 namespace elman::kernels {
 

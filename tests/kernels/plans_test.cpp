@@ -3,8 +3,8 @@
 
 #include <set>
 
+#include "common/gpus.h"
 #include "dense/jobs.h"
-#include "gpus.h"
 #include "scan/jobs.h"
 
 namespace elman::kernels {
@@ -142,6 +142,17 @@ TEST(ScanPlan, LeavesMultiprocessorsIdleRatherThanGiveABlockUnderFourRounds) {
   const ScanPlan plan = plan_columns(1, kSteps, /*parallel=*/true, kH100);
   EXPECT_LT(plan.blocks_per_column, kH100.multiprocessors);
   EXPECT_EQ(4 * plan.warps_per_column * plan.blocks_per_column * kScanChunk, kSteps);
+}
+
+TEST(GpuLimits, ImitatingAnotherGpuGivesNothingThatEitherLacks) {
+  GpuLimits limits = kH100;
+  ASSERT_EQ(imitate_gpu("rtx4090", limits).error, nullptr);
+  ASSERT_EQ(imitate_gpu("a100", limits).error, nullptr);
+  EXPECT_EQ(limits.multiprocessors, kA100.multiprocessors);
+  EXPECT_EQ(limits.shared_bytes, kRtx4090.shared_bytes);
+  EXPECT_FALSE(limits.starts_early);
+  EXPECT_EQ(limits.clusters[1], 0);
+  EXPECT_STREQ(imitate_gpu("t4", limits).error, "ELMAN_GPU must be a100, rtx4090 or rtx3060");
 }
 
 }  // namespace

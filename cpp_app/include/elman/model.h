@@ -75,7 +75,8 @@ ELMAN_RUNTIME_API void load_library(const std::filesystem::path& path);
 // Sets how many CPU threads libtorch uses within an op.
 ELMAN_RUNTIME_API void set_threads(int64_t threads);
 
-// The device that ModelOptions::device stands for on this machine: "cpu" or "cuda:N".
+// The device that ModelOptions::device stands for on this machine: "cpu" or "cuda:N". "auto" is the first GPU of
+// compute capability 8.0 or later, if there is one.
 ELMAN_RUNTIME_API std::string resolve_device(const std::string& device);
 
 // For example "0.1.0 (PyTorch 2.11.0, with CUDA)".

@@ -1,6 +1,9 @@
 #include <cuda.h>
 
+#include <cstdlib>
+
 #include "common/cuda/launch.cuh"
+#include "common/gpus.h"
 
 namespace elman::kernels {
 namespace {
@@ -71,6 +74,8 @@ Status find_gpu_limits(GpuLimits& limits) {
   read(limits.multiprocessors, cudaDevAttrMultiProcessorCount);
   read(shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin);
   limits.shared_bytes = shared_bytes;
+  const char* imitated = std::getenv("ELMAN_GPU");  // NOLINT(concurrency-mt-unsafe): read once for each device
+  if (error == cudaSuccess && imitated != nullptr && *imitated != '\0') return imitate_gpu(imitated, limits);
   // The device alone does not tell: it may be running code that was compiled for an older one, and does not wait.
   cudaFuncAttributes probe{};
   if (error == cudaSuccess) error = cudaFuncGetAttributes(&probe, probe_kernel);

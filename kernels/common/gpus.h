@@ -1,6 +1,9 @@
 // The limits of some GPUs, for planning work as they would.
 #pragma once
 
+#include <algorithm>
+#include <string_view>
+
 #include "common/job.h"
 
 namespace elman::kernels {
@@ -13,5 +16,17 @@ inline constexpr GpuLimits kA100{.multiprocessors = 108, .shared_bytes = 166912}
 inline constexpr GpuLimits kRtx4090{.multiprocessors = 128, .shared_bytes = 101376};
 inline constexpr GpuLimits kRtx3060{.multiprocessors = 28, .shared_bytes = 101376};
 inline constexpr GpuLimits kGpus[] = {kH100, kA100, kRtx4090, kRtx3060};
+
+// Narrows a GPU's limits to those of "a100", "rtx4090" or "rtx3060", so that it takes the paths that the other would.
+inline Status imitate_gpu(std::string_view name, GpuLimits& limits) {
+  const GpuLimits* other = name == "a100"      ? &kA100
+                           : name == "rtx4090" ? &kRtx4090
+                           : name == "rtx3060" ? &kRtx3060
+                                               : nullptr;
+  if (other == nullptr) return {"ELMAN_GPU must be a100, rtx4090 or rtx3060"};
+  limits = {.multiprocessors = std::min(limits.multiprocessors, other->multiprocessors),
+            .shared_bytes = std::min(limits.shared_bytes, other->shared_bytes)};
+  return {};
+}
 
 }  // namespace elman::kernels

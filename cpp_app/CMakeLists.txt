@@ -6,6 +6,7 @@ elman_require_xxhash()
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_UNITY_BUILD ON) # as in ops/
 
 # Files, data and formats, which the tests also link directly.
 add_library(elman_data OBJECT
@@ -57,7 +58,7 @@ target_include_directories(elman_runtime PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRE
 target_include_directories(elman_runtime PRIVATE "${PROJECT_SOURCE_DIR}/ops" "${PROJECT_SOURCE_DIR}/kernels")
 target_compile_features(elman_runtime PUBLIC cxx_std_20)
 target_compile_definitions(elman_runtime PRIVATE AT_PER_OPERATOR_HEADERS)
-set_source_files_properties(streams/c_api.cpp PROPERTIES COMPILE_DEFINITIONS "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
+target_compile_definitions(elman_runtime PRIVATE "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
 target_link_libraries(elman_runtime PRIVATE elman_data Elman::ops ${CMAKE_DL_LIBS})
 # libtorch exports its own copies of parts of std::filesystem. A C host, unlike a C++ one, would find those first.
 target_link_options(elman_runtime PRIVATE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)

@@ -1,8 +1,10 @@
 # What the op libraries have in common. They hold no Python, and export only what their include/ declares.
+# Most of a source's compile time goes into libtorch's headers, so several are compiled as one: a unity build.
 function(elman_op_library name)
   set(target elman_${name})
   add_library(Elman::${name} ALIAS ${target})
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                                             UNITY_BUILD ON)
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE -O2)
@@ -39,7 +41,7 @@ add_library(
 elman_op_library(ops)
 target_compile_definitions(elman_ops PRIVATE AT_PER_OPERATOR_HEADERS C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
 target_link_libraries(elman_ops PRIVATE elman_kernels ${CMAKE_DL_LIBS})
-set_source_files_properties(api.cpp PROPERTIES COMPILE_DEFINITIONS "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
+target_compile_definitions(elman_ops PRIVATE "ELMAN_VERSION=\"${PROJECT_VERSION}\"")
 
 # at::parallel_for is inline, and runs on one thread unless its caller is compiled for OpenMP.
 target_compile_options(elman_ops PRIVATE -fopenmp)

@@ -217,12 +217,12 @@ bool is_empty(const LayerCall& call) {
   return call.x.size(0) == 0 || call.x.size(1) == 0 || call.parameters[1].numel() == 0;
 }
 
-Tensors forward_meta(ELMAN_LAYER_PARAMETERS, bool save) {
+Tensors layer_forward_meta(ELMAN_LAYER_PARAMETERS, bool save) {
   const LayerCall call = ELMAN_LAYER_CALL;
   return Sizes{call}.new_results(save);
 }
 
-Tensors forward(ELMAN_LAYER_PARAMETERS, bool save) {
+Tensors layer_forward_kernel(ELMAN_LAYER_PARAMETERS, bool save) {
   const LayerCall call = ELMAN_LAYER_CALL;
   const Running running(call.x);
   Tensors results = Sizes{call}.new_results(save);
@@ -230,14 +230,14 @@ Tensors forward(ELMAN_LAYER_PARAMETERS, bool save) {
   return results;
 }
 
-Tensors backward_meta(ELMAN_LAYER_PARAMETERS, at::TensorList /*saved*/, at::TensorList /*grads*/,
-                      int64_t /*given_grads*/, int64_t wanted, bool /*consume*/) {
+Tensors layer_backward_meta(ELMAN_LAYER_PARAMETERS, at::TensorList /*saved*/, at::TensorList /*grads*/,
+                            int64_t /*given_grads*/, int64_t wanted, bool /*consume*/) {
   const LayerCall call = ELMAN_LAYER_CALL;
   return Sizes{call}.new_gradients(wanted);
 }
 
-Tensors backward(ELMAN_LAYER_PARAMETERS, at::TensorList saved, at::TensorList grads, int64_t given_grads,
-                 int64_t wanted, bool consume) {
+Tensors layer_backward_kernel(ELMAN_LAYER_PARAMETERS, at::TensorList saved, at::TensorList grads, int64_t given_grads,
+                              int64_t wanted, bool consume) {
   const LayerCall call = ELMAN_LAYER_CALL;
   const Running running(call.x);
   const Tensors incoming = SparseList::expand(grads, given_grads, 1 + call.states.size());
@@ -298,13 +298,14 @@ LayerCall layer_call(ELMAN_LAYER_PARAMETERS) {
 }
 
 Tensors call_layer_forward(const LayerCall& call, bool save) {
-  return call_private<forward>("elman::_layer_forward", call, save);
+  return call_private<layer_forward_kernel>("elman::_layer_forward", call, save);
 }
 
 Tensors call_layer_backward(const LayerCall& call, at::TensorList saved, const Tensors& grads, int64_t wanted,
                             bool consume) {
   const SparseList given = SparseList::of(grads);
-  return call_private<backward>("elman::_layer_backward", call, saved, given.defined, given.places, wanted, consume);
+  return call_private<layer_backward_kernel>("elman::_layer_backward", call, saved, given.defined, given.places, wanted,
+                                             consume);
 }
 
 TORCH_LIBRARY_FRAGMENT(elman, library) {
@@ -316,11 +317,11 @@ TORCH_LIBRARY_FRAGMENT(elman, library) {
   library.def(("_layer_backward(" + shared + ", " + of_backward + ") -> Tensor[]").c_str(),
               {at::Tag::pt2_compliant_tag});
   for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
-    library.impl("_layer_forward", key, TORCH_FN(forward));
-    library.impl("_layer_backward", key, TORCH_FN(backward));
+    library.impl("_layer_forward", key, TORCH_FN(layer_forward_kernel));
+    library.impl("_layer_backward", key, TORCH_FN(layer_backward_kernel));
   }
-  library.impl("_layer_forward", c10::DispatchKey::Meta, TORCH_FN(forward_meta));
-  library.impl("_layer_backward", c10::DispatchKey::Meta, TORCH_FN(backward_meta));
+  library.impl("_layer_forward", c10::DispatchKey::Meta, TORCH_FN(layer_forward_meta));
+  library.impl("_layer_backward", c10::DispatchKey::Meta, TORCH_FN(layer_backward_meta));
 }
 
 }  // namespace elman::ops

@@ -161,7 +161,7 @@ struct DenseLayer : torch::autograd::Function<DenseLayer> {
   }
 };
 
-Tensors forward_autograd(ELMAN_LAYER_PARAMETERS, bool save) {
+Tensors layer_forward_autograd(ELMAN_LAYER_PARAMETERS, bool save) {
   const LayerCall call = ELMAN_LAYER_CALL;
   if (!any_tracked(operands)) {
     const BelowAutograd below_autograd;
@@ -174,6 +174,6 @@ Tensors forward_autograd(ELMAN_LAYER_PARAMETERS, bool save) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(elman, Autograd, library) { library.impl("_layer_forward", TORCH_FN(forward_autograd)); }
+TORCH_LIBRARY_IMPL(elman, Autograd, library) { library.impl("_layer_forward", TORCH_FN(layer_forward_autograd)); }
 
 }  // namespace elman::ops

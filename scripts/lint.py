@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -44,13 +45,20 @@ def clang_command(entry: dict[str, str]) -> list[str]:
     return [*command, "-Wall", "-Wextra", "-c", entry["file"]]
 
 
+def files_of(entry: dict[str, str]) -> list[str]:
+    """A unity build's source stands for those that it includes."""
+    path = Path(entry["file"])
+    return re.findall(r'#include "(.+)"', path.read_text()) if path.parent.name == "Unity" else [entry["file"]]
+
+
 def write_clang_database(build: Path) -> Path:
     """One command for each of our files, although CPU kernels are compiled once for each instruction set.
 
     The sources that the build makes for one scan cell and one dense cell stand for those of all cells.
     """
     ours = set(sources())
-    entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
+    compiled = json.loads((build / "compile_commands.json").read_text())
+    entries = {file: entry | {"file": file} for entry in compiled for file in files_of(entry)}
     database = [
         {"directory": entry["directory"], "file": file, "arguments": clang_command(entry)}
         for file, entry in entries.items()

@@ -81,6 +81,8 @@ check_interpreter() {
     require_module pytest_timeout pytest-timeout
     require_module xdist pytest-xdist
     require_module scipy SciPy
+    require_module safetensors safetensors
+    require_module xxhash xxhash
   fi
 }
 

@@ -12,8 +12,8 @@
 namespace elman::detail {
 namespace {
 
-constexpr int64_t kStreams = 3;
-constexpr int64_t kSteps = 6;
+constexpr int64_t kTrialStreams = 3;
+constexpr int64_t kTrialSteps = 6;
 
 // The first steps' features are positive, for a model that takes no others. A time step always is.
 at::Tensor random_step(const Network& network, int64_t step, const at::Generator& random) {
@@ -21,10 +21,10 @@ at::Tensor random_step(const Network& network, int64_t step, const at::Generator
   if (info.input == InputKind::kTokens) {
     // A user's module may have fewer tokens than outputs.
     const int64_t tokens = info.metadata.empty() ? std::min<int64_t>(info.vocab_size, 2) : info.vocab_size;
-    return at::randint(tokens, {kStreams, 1}, random, at::dtype(at::kLong));
+    return at::randint(tokens, {kTrialStreams, 1}, random, at::dtype(at::kLong));
   }
-  const at::Tensor x = at::rand({kStreams, 1, info.features}, random, network.floats());
-  return step < kSteps / 2 || info.timed ? x.mul(0.9).add(0.1) : x.mul(2).sub(1);
+  const at::Tensor x = at::rand({kTrialStreams, 1, info.features}, random, network.floats());
+  return step < kTrialSteps / 2 || info.timed ? x.mul(0.9).add(0.1) : x.mul(2).sub(1);
 }
 
 // A difference may be a share of what another input changes, plus the rounding of the values themselves.
@@ -42,13 +42,13 @@ void check_close(const char* what, const at::Tensor& ours, const at::Tensor& the
 void compare(const Network& network, const native::Step& step) {
   const ModelInfo& info = network.info();
   const at::Generator random = at::detail::createCPUGenerator(0);
-  at::Tensor state = at::zeros({kStreams, info.state_size}, network.floats());
-  for (int64_t time = 0; time < kSteps; ++time) {
+  at::Tensor state = at::zeros({kTrialStreams, info.state_size}, network.floats());
+  for (int64_t time = 0; time < kTrialSteps; ++time) {
     const at::Tensor x = random_step(network, time, random), inputs = x.to(at::kFloat);
-    const at::Tensor y = at::empty({kStreams, info.outputs}, network.floats());
+    const at::Tensor y = at::empty({kTrialStreams, info.outputs}, network.floats());
     const at::Tensor next = state.clone(at::MemoryFormat::Contiguous);
     std::vector<native::Lane> lanes;
-    for (int64_t i = 0; i < kStreams; ++i) {
+    for (int64_t i = 0; i < kTrialStreams; ++i) {
       lanes.push_back({inputs[i].const_data_ptr<float>(), y[i].data_ptr<float>(), next[i].data_ptr<float>()});
     }
     step.run(lanes);

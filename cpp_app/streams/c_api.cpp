@@ -117,11 +117,13 @@ ElmanStreamStatus code_of(StreamStatus status) {
   __builtin_unreachable();
 }
 
-// Cuts the values of a batch, which are int64 tokens or float features, into one input for each stream.
+// Cuts the values of a batch, which are int64 tokens or float features, into one input for each stream. They last
+// until this thread's next call.
 template <class T>
-std::vector<elman::StreamInput> split_inputs(std::span<const int64_t> ids, std::span<const int64_t> steps,
-                                             std::span<const T> values, const char* name, size_t width) {
-  std::vector<elman::StreamInput> inputs(ids.size());
+std::span<elman::StreamInput> split_inputs(std::span<const int64_t> ids, std::span<const int64_t> steps,
+                                           std::span<const T> values, const char* name, size_t width) {
+  thread_local std::vector<elman::StreamInput> inputs;
+  inputs.assign(ids.size(), {});
   size_t used = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
     elman::detail::check_range("steps", steps[i], 0, elman::detail::kMaxSize);
@@ -155,8 +157,8 @@ void advance(ElmanStreams* handle, size_t count, const int64_t* ids, const int64
   }
   elman::detail::check_range("count", count, 0, handle->streams.size());
   const size_t width = kFeatures ? info.features : 1;
-  std::vector<elman::StreamInput> inputs = split_inputs(array_of("ids", ids, count), array_of("steps", steps, count),
-                                                        array_of(name, values, values_size), name, width);
+  const std::span<elman::StreamInput> inputs = split_inputs(
+      array_of("ids", ids, count), array_of("steps", steps, count), array_of(name, values, values_size), name, width);
   const auto rows_of = [&](size_t i) { return last_only ? std::min<int64_t>(steps[i], 1) : steps[i]; };
   size_t total = 0;
   for (size_t i = 0; i < count; ++i) {

@@ -14,8 +14,12 @@ NativeRounds::NativeRounds(const Network& network, float* states)
       states_(states) {}
 
 bool NativeRounds::suits(const Round& round) const {
-  constexpr int64_t kFewSteps = 4, kManyStreams = 8;
-  return is_stepwise_ || round.steps <= kFewSteps || std::ssize(round.streams) >= kManyStreams;
+  // The times cross where the steps read this many weights, for any number of streams. A value of the state costs as
+  // much as kStateCost weights.
+  constexpr int64_t kCrossing = 1 << 24, kStateCost = 64;
+  constexpr int64_t kFewestSteps = 2, kMostSteps = 64;
+  const int64_t steps = kCrossing / (info_.parameters + kStateCost * info_.state_size);
+  return is_stepwise_ || round.steps <= std::clamp(steps, kFewestSteps, kMostSteps);
 }
 
 RoundResult NativeRounds::advance(const Round& round) {

@@ -29,16 +29,6 @@ constexpr int64_t kRoundOutputs = 1 << 24;  // values, which a large vocabulary 
 // The most steps in a round while there are other streams, whose calls must wait for its end.
 constexpr int64_t kCpuTurnSteps = 128, kGpuTurnSteps = 1024;
 
-// An input that has passed its checks, and how far it has come.
-struct Job {
-  const StreamInput* input;
-  StreamOutput* output;
-  int64_t steps;
-  int64_t done = 0;
-
-  [[nodiscard]] int64_t left() const { return steps - done; }
-};
-
 // Appends rows of `width` values, and repeats the last one until there are `steps`.
 template <class T>
 void append_padded(std::vector<T>& batch, std::span<const T> rows, int64_t width, int64_t steps) {
@@ -51,6 +41,16 @@ void append_padded(std::vector<T>& batch, std::span<const T> rows, int64_t width
 }  // namespace
 
 class Streams::Impl {
+  // An input that has passed its checks, and how far it has come.
+  struct Job {
+    const StreamInput* input;
+    StreamOutput* output;
+    int64_t steps;
+    int64_t done = 0;
+
+    [[nodiscard]] int64_t left() const { return steps - done; }
+  };
+
  public:
   Impl(const Model& model, int64_t streams, const StreamOptions& options)
       : model_(model),

@@ -36,8 +36,11 @@ std::vector<Places> parts_of(const OpCall& op) {
 }
 
 Places index(const OpCall& op) {
-  c10::List<std::optional<Tensor>> indices = op["indices"].toOptionalTensorList();
-  for (const std::optional<Tensor> one : indices) op.require_fixed(one.value_or(Tensor()));
+  c10::List<std::optional<Tensor>> indices;
+  for (const c10::IValue& one : op["indices"].toListRef()) {
+    indices.push_back(one.isNone() ? Tensor() : one.toTensor());
+    op.require_fixed(*indices.get(indices.size() - 1));
+  }
   return op.places().index(indices);
 }
 

@@ -15,6 +15,12 @@ namespace {
 using at::Tensor;
 using Tensors = std::vector<Tensor>;
 
+// A call from the interpreter shows its whole stack, with the op's own values on top.
+c10::ArrayRef<c10::IValue> top_of(std::span<const c10::IValue> stack, size_t count) {
+  count = std::min(count, stack.size());  // an op that has thrown has no results
+  return c10::ArrayRef<c10::IValue>(stack.last(count).data(), count);
+}
+
 Tensors tensors_in(c10::ArrayRef<c10::IValue> values) {
   Tensors tensors;
   for (const c10::IValue& value : values) {
@@ -124,12 +130,11 @@ class Recorder {
     const c10::OperatorHandle op = c10::Dispatcher::singleton().findOp(*name).value();
     if (will_be_cast(op)) return nullptr;
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    // A call from the interpreter shows its whole stack.
-    const auto arguments = call.inputs().slice(call.inputs().size() - op.schema().arguments().size());
+    const auto arguments = top_of(call.inputs(), op.schema().arguments().size());
 
     auto open = std::make_unique<Open>();
     open->name = name->name;
-    open->inputs = tensors_in(c10::ArrayRef<c10::IValue>(arguments.data(), arguments.size()));
+    open->inputs = tensors_in(arguments);
     open->is_live = any_live(open->inputs);
     const Rule* rule = open->is_live ? rule_for(open->name) : nullptr;
     open->is_leaf = rule != nullptr || op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
@@ -146,7 +151,7 @@ class Recorder {
   void end(const at::RecordFunction& call, const Open& open) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     in_leaf_ = false;
-    const Tensors outputs = tensors_in(call.outputs());
+    const Tensors outputs = tensors_in(top_of(call.outputs(), call.num_outputs()));
     for (const Tensor& output : outputs) {
       const auto is_aliased = [&](const Tensor& input) { return input.is_alias_of(output); };
       if (output.has_storage() && std::ranges::none_of(open.inputs, is_aliased)) {
@@ -165,7 +170,7 @@ class Recorder {
   }
 
   // What a recording would do once, and not at every step.
-  void check_effects(const c10::OperatorHandle& op, c10::ArrayRef<const c10::IValue> arguments, bool is_leaf) const {
+  void check_effects(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool is_leaf) const {
     const std::string& name = op.schema().name();
     if (!name.starts_with("aten::") && !name.starts_with("elman::")) throw Unsupported("it calls " + name);
     if (is_leaf && op.hasTag(at::Tag::nondeterministic_seeded)) throw Unsupported("it draws random numbers");

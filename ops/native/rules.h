@@ -15,7 +15,7 @@ namespace elman::native {
 // One call of an op, before it runs. Arguments go by their names in the schema, so one rule serves all overloads.
 class OpCall {
  public:
-  OpCall(const c10::FunctionSchema& schema, c10::ArrayRef<const c10::IValue> arguments, const Shadows& shadows,
+  OpCall(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments, const Shadows& shadows,
          Builder& builder)
       : build(builder), schema_(schema), arguments_(arguments), shadows_(shadows) {}
 
@@ -65,7 +65,7 @@ class OpCall {
 
  private:
   const c10::FunctionSchema& schema_;
-  c10::ArrayRef<const c10::IValue> arguments_;
+  c10::ArrayRef<c10::IValue> arguments_;
   const Shadows& shadows_;
 };
 

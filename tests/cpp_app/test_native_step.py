@@ -52,10 +52,13 @@ def test_a_model_wider_than_a_panel(cell, options, path):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 1e-2), ("float16", 2e-3)])
-def test_16_bits_round_the_weights(cell, dtype, tolerance, path):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bits_round_the_weights_and_nothing_else(cell, dtype, path):
     model, x = language_model(cell), torch.randint(19, (3, 12))
-    assert 1e-5 < relative_error(natively(save(path, model), x, dtype=dtype), outputs_of(model, x)) < tolerance
+    actual = natively(save(path, model), x, dtype=dtype)
+    assert relative_error(actual, outputs_of(model, x)) > 1e-4
+    tolerance = 1e-2 if cell == "s5" else 1e-5  # its matrix is B times a gain, which is rounded again
+    assert relative_error(actual, outputs_of(model.to(dtype).double(), x)) < tolerance
 
 
 @pytest.mark.parametrize("streams", [1, 2, 5, 7, 13, 49, 200])
@@ -93,7 +96,10 @@ def test_the_step_follows_the_code_and_not_the_description(path):
 @pytest.mark.parametrize("name", INSTRUCTION_SETS[:-1])
 def test_narrower_instruction_set(name):
     skip_unless_narrower(name)
-    tests = [f"{__file__}::test_{test}" for test in ("a_model_wider_than_a_panel", "16_bits_round_the_weights")]
+    tests = [
+        f"{__file__}::test_{test}"
+        for test in ("a_model_wider_than_a_panel", "16_bits_round_the_weights_and_nothing_else")
+    ]
     tests.append(ROOT / "tests" / "cpp_app" / "test_native_rules.py")
     run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, env=os.environ | {"ELMAN_CPU": name})
 
@@ -139,7 +145,7 @@ class ReadsAList(Running):
 
 class ComputesInDouble(Running):
     def change(self, x: Tensor) -> Tensor:
-        return (x.double() + 1e9 - 1e9).float()
+        return torch.sub(x.double() + 1e9, 1e9).float()
 
 
 class ComputesInIntegers(Running):

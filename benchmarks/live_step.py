@@ -123,7 +123,7 @@ def language_model_cases(path: Path) -> Iterator[Case]:
         (f"`nn.GRU`, {small}", partial(gru_described_as_e63, 256, 2), one),
         ("E63, 1536 x 6", partial(new, "e63", 1536, 6), [*one, (1, "bfloat16")]),
     ]:
-        model = make()  # type: ignore[operator]
+        model = make()
         elman.export(model, path)
         for streams, dtype in loads:
             peers = {FLOOR: product_timers(matrices_of(model), streams)} if dtype == "float32" else {}

@@ -199,7 +199,7 @@ ElmanStatus elman_load_library(const char* path) {
 ElmanStatus elman_model_load(const char* path, const ElmanModelOptions* options, ElmanModel** model) {
   return create("model", model, [&] {
     const auto given =
-        read_options(options, ELMAN_MODEL_OPTIONS_INIT, offsetof(ElmanModelOptions, features) + sizeof(int64_t));
+        read_options(options, ELMAN_MODEL_OPTIONS_INIT, offsetof(ElmanModelOptions, native_step) + sizeof(int64_t));
     auto handle =
         std::make_unique<ElmanModel>(elman::Model(not_null("path", path), {.device = not_null("device", given.device),
                                                                            .dtype = not_null("dtype", given.dtype),

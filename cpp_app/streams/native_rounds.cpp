@@ -7,10 +7,11 @@
 
 namespace elman::detail {
 
-NativeRounds::NativeRounds(const Network& network, float* states)
+NativeRounds::NativeRounds(const Network& network, float* states, bool checks_states)
     : step_(*network.native_step()),
       info_(network.info()),
       is_stepwise_(conversion_of(info_) == Conversion::kStepwise),
+      checks_states_(checks_states),
       states_(states) {}
 
 bool NativeRounds::suits(const Round& round) const {
@@ -39,10 +40,10 @@ RoundResult NativeRounds::advance(const Round& round) {
     }
     throw;
   }
-  for (int64_t i = 0; i < batch; ++i) {
+  for (int64_t i = 0; checks_states_ && i < batch; ++i) {
     witnesses_[i] = all_finite({state_of(round.streams[i]), static_cast<size_t>(info_.state_size)}) ? 0 : NAN;
   }
-  return {outputs_, witnesses_, 1};
+  return {outputs_, witnesses_, checks_states_ ? 1 : 0};
 }
 
 void NativeRounds::undo(int64_t index, int64_t stream) {

@@ -11,8 +11,8 @@ namespace elman::detail {
 // It keeps its buffers, so a round that is no larger than an earlier one allocates nothing.
 class NativeRounds {
  public:
-  // `states` is [streams, state_size]. Both must outlive this.
-  NativeRounds(const Network& network, float* states);
+  // `states` is [streams, state_size]. Both must outlive this. Without `checks_states`, a result has no witnesses.
+  NativeRounds(const Network& network, float* states, bool checks_states);
 
   // Whether this is quicker than the model's own code, which multiplies each weight by all steps of a round at once.
   [[nodiscard]] bool suits(const Round& round) const;
@@ -27,7 +27,7 @@ class NativeRounds {
 
   const native::Step& step_;
   const ModelInfo& info_;
-  bool is_stepwise_;
+  bool is_stepwise_, checks_states_;
   float* states_;
   std::vector<float> tokens_, outputs_, witnesses_;
   std::vector<float> before_;  // the states that the last round started from

@@ -51,7 +51,7 @@ class DeviceTable final : public StateTable {
         spare_(streams),
         states_(at::zeros({streams + 1, network_->info().state_size}, network_->floats())) {
     if (network_->native_step() != nullptr) {
-      native_.emplace(*network_, states_.mutable_data_ptr<float>());
+      native_.emplace(*network_, states_.mutable_data_ptr<float>(), checks_states());
     }
 #ifdef ELMAN_WITH_CUDA
     if (options.cuda_graphs && network_->device().is_cuda() && !network_->is_random()) {

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from elman import _library, nn, reference
 from elman._accelerate import accelerate
-from elman._files import export, load
+from elman._files import export, load, load_weights
 from elman._library import extras_path, library_path
 from elman._reference_mode import reference_mode
 from elman._runtime.streams import Streams, StreamStatus
@@ -18,6 +18,7 @@ __all__ = [
     "extras_path",
     "library_path",
     "load",
+    "load_weights",
     "nn",
     "reference",
     "reference_mode",

@@ -21,6 +21,14 @@ _STORAGE_TYPES = {
     "FloatStorage": torch.float32,
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
+    "ComplexDoubleStorage": torch.complex128,
+    "ComplexFloatStorage": torch.complex64,
+    "LongStorage": torch.int64,
+    "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
 }
 
 
@@ -58,7 +66,9 @@ class _Unpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it refers to {module}.{name}, which no Elman model does")
 
     def persistent_load(self, pid: Any) -> Tensor:
-        _, dtype, key, _device, _count = pid
+        _, dtype, key, _device, count = pid
+        if count == 0:
+            return torch.empty(0, dtype=dtype)
         return torch.frombuffer(bytearray((self._folder / "data" / key).read_bytes()), dtype=dtype)
 
 

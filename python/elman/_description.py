@@ -60,9 +60,7 @@ def check_rebuildable(description: dict[str, Any]) -> None:
             "Upgrade Elman"
         )
     if "streaming" in description:
-        raise ValueError(
-            f"it holds a trace of a {description['class']}, which cannot be rebuilt; elman.Streams runs it"
-        )
+        raise ValueError(f"it holds a trace of a {description['class']}, whose weights elman.load_weights reads")
     if description["class"] not in CLASSES:
         raise ValueError(f"it holds a {description['class']}, and only {' and '.join(CLASSES)} can be rebuilt")
     if "changed" in description:

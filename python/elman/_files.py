@@ -72,12 +72,27 @@ def export(
 
 def load(path: str | os.PathLike[str]) -> LanguageModel | SequenceModel:
     """Rebuilds the eager model from a `.pt` that `export` or the C++ trainer wrote: on the CPU, in evaluation mode."""
+    with _opened(path) as folder:
+        return _rebuild(folder)
+
+
+def load_weights(path: str | os.PathLike[str]) -> dict[str, Tensor]:
+    """The parameters and buffers in a `.pt` from `export` or the C++ trainer, for the original's `load_state_dict`."""
+    with _opened(path) as folder:
+        weights, record = _archive.read_state_dict(folder), folder / "extra" / _DESCRIPTION
+        prefix = "step.model." if record.exists() and "streaming" in json.loads(record.read_bytes()) else ""
+        return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[zipfile.Path]:
+    """The folder within a `.pt`. A failure to read it becomes a ValueError that names the file."""
     if Path(path).suffix == ".pt2":
         raise ValueError(f"{path}: a .pt2 is compiled, and cannot become a module again; load the model's .pt")
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _rebuild(_archive.root_folder(archive))
+                yield _archive.root_folder(archive)
         except zipfile.BadZipFile as error:
             raise ValueError(f"{path}: not a model file, or a damaged one ({error})") from error
         except Exception as error:  # a damaged pickle or description can raise nearly anything
@@ -89,8 +104,8 @@ def _rebuild(folder: zipfile.Path) -> LanguageModel | SequenceModel:
     record = folder / "extra" / _DESCRIPTION
     if not record.exists():
         raise ValueError(
-            f"it has no {_DESCRIPTION}, so it is not one of Elman's models. Use elman.Streams for a module of your "
-            "own, and `python -m elman import` for a research checkpoint"
+            f"it has no {_DESCRIPTION}, so it is not one of Elman's models. Use elman.load_weights for a module of "
+            "your own, and `python -m elman import` for a research checkpoint"
         )
     description = json.loads(record.read_bytes())
     _description.check_rebuildable(description)

@@ -145,7 +145,7 @@ class ReadsAList(Running):
 
 class ComputesInDouble(Running):
     def change(self, x: Tensor) -> Tensor:
-        return torch.sub(x.double() + 1e9, 1e9).float()
+        return x.double().square().float()
 
 
 class ComputesInIntegers(Running):

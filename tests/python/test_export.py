@@ -183,8 +183,16 @@ def test_tokens(path):
         "state_size": 8 + 2 * 8,
         "streaming": {"frames": False, "hop": 1, "stepwise": False},
     }
-    with pytest.raises(ValueError, match=r"a trace of a TokenModel, which only torch\.jit\.load"):
+    with pytest.raises(ValueError, match=r"a trace of a TokenModel, whose weights elman\.load_weights reads"):
         elman.load(path)
+
+
+@pytest.mark.parametrize(("make", "width"), [(ConvLstmGru, 3), (Denoiser, 9), (lambda: sequence_model("s5"), 4)])
+def test_the_weights_of_a_file_go_back_into_the_original(make, width, path):
+    model, other = make().eval(), make()
+    elman.export(model, path, example=torch.rand(1, 6, width))
+    other.load_state_dict(elman.load_weights(path))
+    torch.testing.assert_close(other.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 def test_a_hop_flattens_inputs_and_outputs_in_order(path):

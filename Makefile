@@ -72,6 +72,7 @@ bench: build
 	"$(python)" -m benchmarks --output "$(BUILD)/benchmarks" $(ARGS)
 
 demo: build
+	"$(python)" examples/accelerate.py --steps 100
 	@mkdir -p "$(demo)"
 ifeq ($(DATA),)
 	cat README.md docs/*.md $$(find kernels ops cpp_app python -name '*.h' -o -name '*.cpp' -o -name '*.py' | sort) \

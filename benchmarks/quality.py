@@ -1,4 +1,4 @@
-"""How well the cells learn, all through `elman train`: Shakespeare, and parity far beyond the trained length."""
+"""How well the cells learn Shakespeare, all through `elman train`."""
 
 import argparse
 import statistics
@@ -11,14 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 import elman
 from benchmarks import program
 from benchmarks.report import Rows, table
 
-CELLS = ["e61", "e62", "e63", "e63m", "min_gru", "min_lstm", "s5"]
+CELLS = ["e61", "e62", "e63", "e63m", "min_gru", "min_lstm", "s5", "lstm", "gru", "slstm"]
 SEEDS = [0, 1, 2]
 
 # The model and recipe of the minGRU paper's experiment (arXiv 2410.01201).
@@ -31,9 +30,6 @@ PARAMETERS = 2_000_000
 TABLE_MODEL: dict[str, Any] = {"dim": 256, "depth": 3, "dropout": 0.2}
 TABLE_RECIPE = "--steps 1000 --batch 64 --seq-len 128 --lr 3e-3 --val-every 250"
 
-PARITY_RECIPE = "--steps 1500 --batch 64 --seq-len 40 --lr 1e-2 --weight-decay 0.01 --val-every 1500"
-ONE_CORE = "--device cpu --threads 1"
-
 
 def count(model: torch.nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
@@ -43,7 +39,7 @@ def equal_expansion(cell: str) -> float:
     def miss(expansion: float) -> int:
         return abs(count(elman.nn.LanguageModel(cell, expansion=expansion, device="meta", **TABLE_MODEL)) - PARAMETERS)
 
-    return min((width / TABLE_MODEL["dim"] for width in range(256, 768, 16)), key=miss)
+    return min((width / TABLE_MODEL["dim"] for width in range(128, 768, 16)), key=miss)
 
 
 @dataclass(frozen=True)
@@ -58,12 +54,6 @@ class Run:
 class Lab:
     def __init__(self, text: Path, folder: Path) -> None:
         self.text, self.folder = text, folder
-        random = np.random.default_rng(0)
-        for name, shape in (("train", (20_000, 40)), ("test", (1000, 1000))):
-            bits = random.integers(2, size=shape)
-            parity = bits.cumsum(1) % 2
-            np.save(folder / f"{name}_x.npy", np.eye(2, dtype=np.uint8)[bits])
-            np.save(folder / f"{name}_y.npy", parity if name == "train" else parity[:, -1])
 
     def make(self, name: str, seed: int, kind: type[torch.nn.Module], *sizes: Any, **options: Any) -> Run:
         torch.manual_seed(seed)
@@ -71,19 +61,13 @@ class Lab:
         elman.export(model, path)
         return Run(path, seed, count(model))
 
-    def train(self, run: Run, flags: str, *more: object) -> dict[str, Any]:
-        return program.call("train", run.path, flags, *more, "--seed", run.seed, "-o", run.path)
-
     def shakespeare(self, run: Run, recipe: str) -> tuple[float, float]:
         """The best validation loss, and the seconds that the whole program took."""
         start = time.monotonic()
-        loss = self.train(run, recipe, "--data", self.text)["val_loss"]
+        loss = program.call("train", run.path, recipe, "--data", self.text, "--seed", run.seed, "-o", run.path)[
+            "val_loss"
+        ]
         return loss, time.monotonic() - start
-
-    def parity(self, run: Run) -> float:
-        """The share of test sequences whose parity is right at step 1,000."""
-        self.train(run, f"{PARITY_RECIPE} {ONE_CORE} --data train_x.npy --targets train_y.npy")
-        return float(program.call("eval", run.path, f"{ONE_CORE} --data test_x.npy --targets test_y.npy")["accuracy"])
 
 
 def paper_row(lab: Lab, cell: str, run: Run) -> dict[str, str]:
@@ -92,18 +76,16 @@ def paper_row(lab: Lab, cell: str, run: Run) -> dict[str, str]:
 
 def measure(lab: Lab, cells: Sequence[str], jobs: int) -> tuple[Rows, Rows]:
     """The paper's table and ours. A cell's first seed runs alone and is timed; all else runs side by side."""
-    language, sequence, texts, bits = elman.nn.LanguageModel, elman.nn.SequenceModel, {}, {}
+    language, texts = elman.nn.LanguageModel, {}
     papers = [lab.make(f"paper_{cell}", 0, language, cell, positive=True, **PAPER_MODEL) for cell in PAPER_CELLS]
     for cell in cells:
         options = {"expansion": equal_expansion(cell), **TABLE_MODEL}
         texts[cell] = [lab.make(cell, seed, language, cell, **options) for seed in SEEDS]
-        bits[cell] = [lab.make(f"parity_{cell}", seed, sequence, cell, 2, 2, 32, 1, "classification") for seed in SEEDS]
 
     first = {cell: lab.shakespeare(texts[cell][0], TABLE_RECIPE) for cell in cells}
     with ThreadPoolExecutor(jobs) as pool:
         paper_rows = pool.map(partial(paper_row, lab), PAPER_CELLS, papers)
         others = {cell: pool.map(lambda run: lab.shakespeare(run, TABLE_RECIPE), texts[cell][1:]) for cell in cells}
-        accuracies = {cell: pool.map(lab.parity, bits[cell]) for cell in cells}
 
     rows = []
     for cell in cells:
@@ -114,7 +96,6 @@ def measure(lab: Lab, cells: Sequence[str], jobs: int) -> tuple[Rows, Rows]:
                 "Parameters": f"{texts[cell][0].parameters:,}",
                 "Loss, mean (range)": f"{statistics.mean(losses):.3f} ({min(losses):.3f} to {max(losses):.3f})",
                 "Seconds": f"{first[cell][1]:.1f}",
-                "Parity, each seed": ", ".join(f"{accuracy:.0%}" for accuracy in accuracies[cell]),
             }
         )
     return list(paper_rows), rows

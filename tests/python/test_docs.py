@@ -7,7 +7,7 @@ import pytest
 from tests.python.helpers import ROOT
 
 
-@pytest.mark.parametrize("page", ["python.md", "from-gru.md", "units.md", "catalogue.md"])
+@pytest.mark.parametrize("page", ["../README.md", "python.md", "from-gru.md", "units.md", "catalogue.md"])
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

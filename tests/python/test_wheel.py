@@ -1,11 +1,12 @@
 """Installs Elman with pip into new environments, and runs the main job there, outside the checkout.
 
-Each environment borrows this one's PyTorch through links, which saves a download of gigabytes. pip needs a package
+Most environments borrow this one's PyTorch through links, which saves a download of gigabytes. pip needs a package
 index for scikit-build-core. Only committed files reach the git install.
 """
 
 import json
 import os
+import re
 import venv
 import zipfile
 from importlib import metadata
@@ -17,7 +18,7 @@ import torch
 import elman
 from tests.python.helpers import ROOT, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
 TORCH_SITE = Path(torch.__file__).parent.parent
 
@@ -41,6 +42,13 @@ class Environment:
         return run(self.folder / "bin" / program, *arguments, env=self.variables, cwd=self.folder, **options)
 
     def run_main_job(self):
+        """Runs the README's Python, then trains and samples."""
+        snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+        self.run(
+            "python",
+            "-c",
+            "\n".join([*snippets, "assert streams.info.device != 'cpu' or not streams.info.why_not_native"]),
+        )
         self.run("elman", "new", "--dim", 32, "--depth", 1, "-o", "model.pt")
         (self.folder / "text").write_text("the quick brown fox jumps over the lazy dog. " * 500)
         self.run("elman", "train", "model.pt", "--data", "text", "--steps", 400, "-o", "trained.pt")
@@ -73,6 +81,21 @@ def test_the_wheel_holds_the_package_and_the_install_tree(wheel):
     assert any(name.startswith("include/") for name in names)
 
 
+def test_the_wheel_pins_its_pytorch(wheel):
+    (distribution,) = metadata.distributions(path=[str(wheel)])
+    (requirement,) = (text for text in distribution.requires if text.startswith("torch"))
+    assert f"=={metadata.version('torch').partition('+')[0]}" in requirement
+
+
+def test_the_wheel_has_code_for_every_gpu_that_nvcc_knows(installed):
+    library = installed.site / "elman" / "lib" / "libelman_ops.so"
+    if not json.loads(library.with_name("elman_build.json").read_text())["cuda"]:
+        pytest.skip("needs a build with CUDA")
+    known = set(run("nvcc", "--list-gpu-code").stdout.split())
+    built = set(re.findall(r"sm_\d+", run("cuobjdump", "--list-elf", library).stdout))
+    assert built >= {"sm_80", "sm_90", "sm_100", "sm_120"} & known
+
+
 def test_the_wheel_runs_the_main_job(installed):
     assert "brown fox" in installed.run_main_job()
 
@@ -102,6 +125,14 @@ def test_an_install_from_git_runs_the_main_job(tmp_path):
     assert "brown fox" in environment.run_main_job()
     advice = environment.run("python", "-c", "import elman; print(elman._build.rebuild_command())").stdout
     assert f"git+{ROOT.as_uri()}@" in advice
+
+
+def test_a_build_without_cuda_on_the_newest_pytorch_runs_the_main_job(tmp_path):
+    environment = Environment(tmp_path)
+    environment.run("pip", "install", "--no-compile", "torch")
+    environment.run("pip", "install", "-C", "cmake.define.ELMAN_CUDA=OFF", ROOT)
+    assert "CPU only" in environment.run("elman", "--version").stdout
+    assert "brown fox" in environment.run_main_job()
 
 
 def test_a_build_without_pytorch_says_to_install_it_first(tmp_path):

@@ -1,7 +1,7 @@
 """How well the cells track a state, through `elman train`: products of permutations, trained short and tested long.
 
 At each step the input swaps two neighbours among n things, or does nothing. The target is their order so far, one of
-n! classes. For n = 2 that is parity. The order of the swaps matters from n = 3, and the group is not solvable from n = 5.
+n! classes. For n = 2 that is parity. Swaps do not commute from n = 3, and the group is not solvable from n = 5.
 """
 
 import argparse

@@ -46,8 +46,8 @@ Archive read_safetensors(ArchiveReader& reader) {
 
 void write_archive(const char* kind, Archive archive, const std::function<void(std::string_view)>& sink) {
   // In this order, each tensor starts at a multiple of its type's size.
-  std::ranges::stable_sort(archive.tensors, std::greater(), [](const ArchivedTensor& tensor) {
-    return std::countr_zero(tensor.bytes.size() | kNumberSize);
+  std::ranges::sort(archive.tensors, std::greater(), [](const ArchivedTensor& tensor) {
+    return std::pair(std::countr_zero(tensor.bytes.size() | kNumberSize), std::string_view(tensor.name));
   });
   uint64_t checksum = 0;
   archive.tensors.push_back({kChecksum, "U8", {kNumberSize}, bytes_of(std::span(&checksum, 1))});

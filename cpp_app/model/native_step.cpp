@@ -47,9 +47,9 @@ void compare(const Network& network, const native::Step& step) {
     const at::Tensor x = random_step(network, time, random), inputs = x.to(at::kFloat);
     const at::Tensor y = at::empty({kTrialStreams, info.outputs}, network.floats());
     const at::Tensor next = state.clone(at::MemoryFormat::Contiguous);
-    std::vector<native::Lane> lanes;
+    std::vector<native::Lane> lanes(kTrialStreams);
     for (int64_t i = 0; i < kTrialStreams; ++i) {
-      lanes.push_back({inputs[i].const_data_ptr<float>(), y[i].data_ptr<float>(), next[i].data_ptr<float>()});
+      lanes[i] = {inputs[i].const_data_ptr<float>(), y[i].data_ptr<float>(), next[i].data_ptr<float>()};
     }
     step.run(lanes);
     const Network::Result expected = network.forward(x, state, {});

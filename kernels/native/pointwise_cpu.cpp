@@ -12,8 +12,8 @@ using V = Pack<float>;
 constexpr int kWidth = V::kWidth;
 
 // NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself
-ELMAN_DEVICE V maximum(V a, V b) { return V::of((a.lanes > b.lanes) | (a.lanes != a.lanes) ? a.lanes : b.lanes); }
-ELMAN_DEVICE V minimum(V a, V b) { return V::of((a.lanes < b.lanes) | (a.lanes != a.lanes) ? a.lanes : b.lanes); }
+ELMAN_DEVICE V maximum(V a, V b) { return V::of(((a.lanes > b.lanes) | (a.lanes != a.lanes)) ? a.lanes : b.lanes); }
+ELMAN_DEVICE V minimum(V a, V b) { return V::of(((a.lanes < b.lanes) | (a.lanes != a.lanes)) ? a.lanes : b.lanes); }
 // NOLINTEND(misc-redundant-expression)
 
 ELMAN_DEVICE V truth(V::Integers mask) { return V::of(mask != 0 ? V(1).lanes : V(0).lanes); }

@@ -51,7 +51,7 @@ TEST(Sampler, TopPKeepsTheTokenThatCrossesIt) {
 struct SortedNucleus {
   SortedNucleus(const std::vector<float>& logits, const SamplerOptions& options) : ids(logits.size()) {
     std::iota(ids.begin(), ids.end(), 0);
-    std::ranges::stable_sort(ids, std::greater(), [&](int64_t id) { return logits[id]; });
+    std::ranges::sort(ids, {}, [&](int64_t id) { return std::pair(-logits[id], id); });
     ids.resize(options.top_k > 0 ? options.top_k : ids.size());
     for (const int64_t id : ids) {
       sums.push_back(sums.back() + std::exp((logits[id] - logits[ids[0]]) / options.temperature));

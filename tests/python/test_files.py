@@ -150,8 +150,9 @@ def test_other_modules_are_scripted_but_not_rebuilt(path):
     cell, x = elman.nn.E63(3, 4), torch.randn(5, 2, 3)
     elman.export(cell, path)
     assert_same(torch.jit.load(path)(x), cell(x))
-    with pytest.raises(ValueError, match=r"no elman\.json.*torch\.jit\.load"):
+    with pytest.raises(ValueError, match=r"no elman\.json.*elman\.load_weights"):
         elman.load(path)
+    torch.testing.assert_close(elman.load_weights(path), dict(cell.state_dict()))
     with pytest.raises(TypeError, match="needs a LanguageModel or a SequenceModel, but got E63"):
         elman.export(cell, path.with_suffix(".pt2"))
     elman.export(Subclass("e63", 4, 1), path)

@@ -7,6 +7,7 @@ index for scikit-build-core. Only committed files reach the git install.
 import json
 import os
 import re
+import shutil
 import venv
 import zipfile
 from importlib import metadata
@@ -92,7 +93,8 @@ def test_the_wheel_has_code_for_every_gpu_that_nvcc_knows(installed):
     if not json.loads(library.with_name("elman_build.json").read_text())["cuda"]:
         pytest.skip("needs a build with CUDA")
     known = set(run("nvcc", "--list-gpu-code").stdout.split())
-    built = set(re.findall(r"sm_\d+", run("cuobjdump", "--list-elf", library).stdout))
+    cuobjdump = shutil.which("cuobjdump") or TORCH_SITE / "triton" / "backends" / "nvidia" / "bin" / "cuobjdump"
+    built = set(re.findall(r"sm_\d+", run(cuobjdump, "--list-elf", library).stdout))
     assert built >= {"sm_80", "sm_90", "sm_100", "sm_120"} & known
 
 

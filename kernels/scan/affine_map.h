@@ -36,12 +36,18 @@ struct AffineMap {
   }
 
   [[nodiscard]] ELMAN_DEVICE AffineMap then(const AffineMap& next) const {
-    AffineMap both{gate, next.apply(add), cut || next.cut};
-    both.multiply(next.gate);
+    AffineMap both{precise_gate(), next.apply(add), cut || next.cut};
+    both.multiply(next.precise_gate());
     if constexpr (!kContracts) {
       both.gate.keep = if_zero(gate.keep, 0, if_zero(next.gate.keep, 0, both.gate.keep));
     }
     return both;
+  }
+
+  // A keep near 1 gathers the rounding of every step, and always the same one if the gates are constant. The leak does
+  // not.
+  [[nodiscard]] ELMAN_DEVICE Gate<V> precise_gate() const {
+    return {if_below(abs(gate.leak), 0.5F, 1 - gate.leak, gate.keep), gate.leak};
   }
 };
 

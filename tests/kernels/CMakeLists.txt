@@ -1,4 +1,4 @@
-add_executable(elman_kernel_tests gemm_test.cpp lockstep_test.cpp plans_test.cpp sequence_test.cpp)
+add_executable(elman_kernel_tests affine_map_test.cpp gemm_test.cpp lockstep_test.cpp plans_test.cpp sequence_test.cpp)
 target_link_libraries(elman_kernel_tests PRIVATE elman_kernels GTest::gtest_main)
 if(ELMAN_WITH_CUDA)
   target_sources(elman_kernel_tests PRIVATE persistent_test.cpp scan_test.cpp)

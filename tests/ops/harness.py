@@ -7,6 +7,7 @@ of `y`, `h_n` and `grad_<name>` for each differentiable argument.
 import contextlib
 import functools
 import math
+import os
 from dataclasses import dataclass, replace
 
 import pytest
@@ -295,9 +296,20 @@ def within_limits(case, sizes):
     return replace(case, algorithm="auto") if too_wide else case
 
 
+def gpu_is_smaller_than_an_h100():
+    """So is each that ELMAN_GPU imitates."""
+    return bool(os.environ.get("ELMAN_GPU")) or torch.cuda.get_device_properties().multi_processor_count < 132
+
+
+def busy_sizes(case):
+    """A smaller GPU has no room for the backward pass of a wide sLSTM in float32."""
+    tight = case.cell.op.startswith("slstm") and case.device == "cuda" and gpu_is_smaller_than_an_h100()
+    return case.cell.family.busy._replace(H=248) if tight else case.cell.family.busy
+
+
 def skip_unless_weights_fit(case, sizes):
     """Wide persistent layers need as many multiprocessors as an H100 has."""
     width = sizes.H * math.sqrt(classic.OPS.get(case.cell.op, 1))  # of a square matrix as large as the cell's
     wide = case.algorithm == "persistent" and case.device == "cuda" and width * case.dtype.itemsize > 2048
-    if wide and torch.cuda.get_device_properties().multi_processor_count < 132:
+    if wide and gpu_is_smaller_than_an_h100():
         pytest.skip("this GPU may not hold W_h on chip")

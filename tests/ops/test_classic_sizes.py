@@ -20,6 +20,7 @@ from .harness import (
     cudnn_tf32,
     each_case,
     each_gpu_case,
+    gpu_is_smaller_than_an_h100,
     skip_unless_weights_fit,
     within_limits,
 )
@@ -65,7 +66,8 @@ def test_auto_runs_wider_layers(case, hidden):
 
 @each_gpu_case([LSTM], [FP32], algorithms="fast")
 def test_persistent_says_that_it_cannot_run_a_backward_pass(case):
-    with pytest.raises(RuntimeError, match=r"persistent.*too little room.*backward.*1024"):
+    which = "" if gpu_is_smaller_than_an_h100() else "backward"  # there, the forward pass may be refused already
+    with pytest.raises(RuntimeError, match=rf"persistent.*too little room.*{which}.*1024"):
         case.run(case.draw(Sizes(T=2, B=2, H=1024)))
 
 

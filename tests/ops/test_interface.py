@@ -9,7 +9,18 @@ import torch
 from elman import reference
 
 from .cells import CELLS, E63, E63_RECURRENCE, LAYERS, REAL_SCAN, Sizes
-from .harness import ALL_TYPES, BF16, FP32, FP64, arguments_of, assert_identical, each_case, each_gpu_case, map_tensors
+from .harness import (
+    ALL_TYPES,
+    BF16,
+    FP32,
+    FP64,
+    arguments_of,
+    assert_identical,
+    each_case,
+    each_gpu_case,
+    gpu_is_smaller_than_an_h100,
+    map_tensors,
+)
 
 
 def chosen(cell, T, B, H, dtype, device):
@@ -63,7 +74,6 @@ def test_chosen_algorithm_refuses_an_unknown_cell():
         ("e63", (16, 2, 8192), BF16, "stepwise"),
         ("e63", (2, 2**17, 64), BF16, "persistent"),
         ("e63", (2, 2**17, 64), FP64, "stepwise"),
-        ("e63", (2, 2**17, 128), BF16, "persistent"),
         ("e63", (2, 4096, 4096), BF16, "stepwise"),
         ("lstm", (512, 32, 256), BF16, "persistent"),
         ("lstm", (512, 32, 256), FP64, "stepwise"),
@@ -78,6 +88,13 @@ def test_chosen_algorithm_refuses_an_unknown_cell():
 )
 def test_choice_on_the_gpu(cell, shape, dtype, algorithm):
     assert chosen(cell, *shape, dtype, "cuda") == algorithm
+
+
+@pytest.mark.gpu
+def test_a_huge_batch_is_persistent_where_there_are_clusters():
+    if gpu_is_smaller_than_an_h100():
+        pytest.skip("this GPU may have no clusters")
+    assert chosen("e63", 2, 2**17, 128, BF16, "cuda") == "persistent"
 
 
 @each_gpu_case([E63, E63_RECURRENCE], [FP64], algorithms="auto")

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from .cells import CELLS, DENSE, E61, E63, E63M, LAYERS, LSTM_BOTH_WAYS, REAL_SCAN, S5_TIMED, SCAN, Sizes
-from .harness import BF16, assert_close, assert_identical, differentiate, each_gpu_case, map_tensors
+from .harness import BF16, assert_close, assert_identical, busy_sizes, differentiate, each_gpu_case, map_tensors
 
 each_kernel = each_gpu_case([*LAYERS, S5_TIMED, REAL_SCAN])
 
 
 def busy_problem(case, seed=0):
-    return case.draw(case.cell.family.busy, "state_masks", seed=seed, device="cuda")
+    return case.draw(busy_sizes(case), "state_masks", seed=seed, device="cuda")
 
 
 def overwrite(buffers, problem):
@@ -70,7 +70,7 @@ def test_graph_replays_on_new_inputs(case):
 def test_auto_works_on_a_share_of_the_gpu(case, multiprocessors):
     context = torch.cuda.green_contexts.GreenContext.create(multiprocessors, 0)
     wide = {SCAN: Sizes(T=65536, B=1), DENSE: Sizes(T=9, B=32, H=1536 if case.cell is E63 else 256)}
-    for sizes in (case.cell.family.busy, wide.get(case.cell.family, Sizes())):
+    for sizes in (busy_sizes(case), wide.get(case.cell.family, Sizes())):
         problem = case.draw(sizes, "state_masks", device="cuda")
         expected = case.run(problem)
         torch.cuda.synchronize()

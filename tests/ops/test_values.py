@@ -15,6 +15,7 @@ from .harness import (
     TOLERANCE,
     assert_close,
     assert_identical,
+    busy_sizes,
     each_case,
     each_gpu_case,
 )
@@ -41,7 +42,7 @@ def test_mixed_types_match_loop(case):
 
 @each_case(CELLS)
 def test_results_repeat_bit_for_bit(case):
-    problem = case.place(case.draw(case.cell.family.busy, "state_masks"))
+    problem = case.place(case.draw(busy_sizes(case), "state_masks"))
     first = case.run(problem)
     for _ in range(4 if case.device == "cuda" else 1):
         assert_identical(case.run(problem), first)

@@ -7,7 +7,11 @@
 namespace elman::kernels {
 namespace {
 
-constexpr int kThreads = 256, kInFlight = 4;  // loads of each thread
+constexpr int kThreads = 256;
+
+// The loads of each thread. It needs more of narrow words, or finding its row would take longer than the copy.
+template <class Word>
+constexpr int kInFlight = sizeof(Word) < 8 ? 32 / sizeof(Word) : 4;
 
 // A row goes to blockDim.x threads. The job's last dimension counts Words.
 template <class Word>
@@ -21,16 +25,19 @@ __global__ void __launch_bounds__(kThreads) copy_rows_kernel(const __grid_consta
   const char* const in = from.data + (source * from.strides[0] + j * from.strides[1] + k * from.strides[2]);
   Word* const out = reinterpret_cast<Word*>(to.data + (i * to.strides[0] + j * to.strides[1] + k * to.strides[2]));
 
-  for (int64_t first = threadIdx.x; first < to.sizes[3]; first += kInFlight * blockDim.x) {
-    Word words[kInFlight] = {};
+  const int across = static_cast<int>(blockDim.x), span = kInFlight<Word> * across;
+  for (int64_t first = threadIdx.x; first < to.sizes[3]; first += span) {
+    const auto read = static_cast<int>(clamp(given - first, 0, span));
+    const auto written = static_cast<int>(clamp(to.sizes[3] - first, 0, span));
+    const char* next = in + first * from.strides[3];
+    Word words[kInFlight<Word>] = {};
     ELMAN_UNROLL
-    for (int n = 0; n < kInFlight; ++n) {
-      const int64_t at = first + n * blockDim.x;
-      if (at < given) words[n] = *reinterpret_cast<const Word*>(in + at * from.strides[3]);
+    for (int n = 0; n < kInFlight<Word>; ++n, next += across * from.strides[3]) {
+      if (n * across < read) words[n] = *reinterpret_cast<const Word*>(next);
     }
     ELMAN_UNROLL
-    for (int n = 0; n < kInFlight; ++n) {
-      if (const int64_t at = first + n * blockDim.x; at < to.sizes[3]) out[at] = words[n];
+    for (int n = 0; n < kInFlight<Word>; ++n) {
+      if (n * across < written) (out + first)[n * across] = words[n];
     }
   }
 }
@@ -50,7 +57,7 @@ Status copy_as(CopyRows job, const Context& context) {
   const int values = static_cast<int>(sizeof(Word)) / job.value_bytes;
   job.to.sizes[3] /= values, job.from.sizes[3] /= values, job.from.strides[3] *= values;
   const int64_t rows = job.to.sizes[0] * job.to.sizes[1] * job.to.sizes[2];
-  const unsigned across = std::bit_ceil<unsigned>(clamp(ceil_div(job.to.sizes[3], kInFlight), 2, kThreads));
+  const unsigned across = std::bit_ceil<unsigned>(clamp(ceil_div(job.to.sizes[3], kInFlight<Word>), 2, kThreads));
   return launch(copy_rows_kernel<Word>, {dim3(ceil_div(rows, kThreads / across)), dim3(across, kThreads / across)},
                 context, job);
 }

@@ -59,7 +59,7 @@ sanitize: build
 	@"$(python)" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make sanitize needs a CUDA GPU")'
 	set -e; for tool in $(TOOLS); do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
-	    $(pytest) -q -m sanitize tests/ops extras/tests $(ARGS); \
+	    $(pytest) -q -m sanitize tests/ops tests/cpp_app extras/tests $(ARGS); \
 	done
 
 lint: configure

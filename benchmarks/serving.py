@@ -16,14 +16,19 @@ from benchmarks.report import Rows, describe_machine, table
 from benchmarks.suites import LANGUAGE_MODEL_CELLS, MAIN
 
 
-def bench(label: str, path: Path, streams: int, flags: str) -> dict[str, str]:
-    result = program.call("bench", path, flags, "--streams", streams)
+def latency_row(path: Path, streams: int, model: nn.Module) -> dict[str, str]:
+    """In bfloat16. The floor is a read of the weights at the speed of a copy."""
+    flags = f"--dtype bfloat16 --steps {1000 if streams <= 100 else 50} --streams {streams}"
+    result = program.call("bench", path, flags)
+    weight_bytes = 2 * sum(parameter.numel() for parameter in model.parameters())
+    scripted = program.call("bench", path, flags, "--no-native-step")
     return {
-        "Model": label,
         "Streams": f"{streams:,}",
         "p50 µs": f"{result['p50_us']:,.0f}",
         "p99 µs": f"{result['p99_us']:,.0f}",
         "Tokens/s": f"{result['tokens_per_second']:,.0f}",
+        "Its own code, p50": f"{scripted['p50_us']:,.0f}",
+        "Reading the weights": f"{1e6 * weight_bytes / timing.copy_bytes_per_second():.0f}",
     }
 
 
@@ -64,8 +69,7 @@ def on_gpu(folder: Path) -> tuple[Rows, Rows]:
         model = elman.nn.LanguageModel(cell, MAIN.H, LANGUAGE_MODEL_DEPTH, device="cuda")
         elman.export(model, path)
         if cell == "e63":
-            label = f"E63, width {MAIN.H}, depth {LANGUAGE_MODEL_DEPTH}, bfloat16"
-            latency = [bench(label, path, streams, "--dtype bfloat16 --steps 500") for streams in (1, 100, 10_000)]
+            latency = [latency_row(path, streams, model) for streams in (1, 8, 100, 10_000)]
         ours, loop = program_tokens_per_second(path), python_tokens_per_second(model)
         training.append({"Cell": cell, "elman train, tokens/s": f"{ours:,.0f}", "Python loop": f"{loop:,.0f}"})
     return latency, training

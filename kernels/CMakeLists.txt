@@ -53,6 +53,7 @@ foreach(row IN LISTS rows)
     add_cell_source(cuda_sources cu dense/cluster.cuh DenseThrough<Exchange::kCluster>)
     add_cell_source(cuda_sources cu dense/grid.cuh DenseThrough<Exchange::kL2>)
   endif()
+  add_cell_source(cuda_sources cu native/model_step.cuh ModelStep)
 endforeach()
 file(CONFIGURE OUTPUT dense_cells.h CONTENT "${dense_includes}")
 

@@ -50,6 +50,7 @@ target_link_options(elman_ops PRIVATE -fopenmp)
 # The runtime's native step.
 target_sources(elman_ops PRIVATE native/builder.cpp native/cell_rules.cpp native/layer_rules.cpp native/pointwise_rules.cpp
                                  native/program.cpp native/recorder.cpp native/shadows.cpp)
+target_sources(elman_ops PRIVATE native/gpu_step.cpp native/stages.cpp)
 
 # accelerate(), and libelman_accelerate.so, which calls it when LD_PRELOAD loads it.
 target_sources(elman_ops PRIVATE accelerate/aten_kernels.cpp accelerate/requests.cpp accelerate/route.cpp

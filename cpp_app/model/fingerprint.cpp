@@ -10,10 +10,6 @@
 namespace elman::detail {
 namespace {
 
-std::string_view bytes_in(const at::Tensor& contiguous) {
-  return {static_cast<const char*>(contiguous.const_data_ptr()), contiguous.nbytes()};
-}
-
 std::string hash_of(const std::set<std::string>& parts) {
   Hash hash;
   for (const std::string& part : parts) {

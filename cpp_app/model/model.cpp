@@ -4,6 +4,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <caffe2/serialize/crc_alt.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/cuda.h>
@@ -75,6 +76,12 @@ at::Tensor Network::upload(const void* values, at::ScalarType type, at::IntArray
   at::Tensor view = at::from_blob(const_cast<void*>(values), shape, type);
   // A copy from pageable memory would wait for the GPU to finish its queue.
   return device_.is_cpu() ? view : view.pin_memory().to(device_, type, /*non_blocking=*/true);
+}
+
+void Network::wait() const {
+  if (!device_.is_cpu()) {
+    c10::impl::VirtualGuardImpl(device_.type()).getStream(device_).synchronize();
+  }
 }
 
 at::ScalarType scalar_type(const std::string& dtype) {

@@ -10,7 +10,7 @@
 
 #include "elman/model.h"
 #include "files/errors.h"
-#include "native/step.h"
+#include "native/gpu_step.h"
 
 namespace elman::detail {
 
@@ -32,8 +32,9 @@ class Network {
                                        const at::Tensor& lengths) const = 0;
   [[nodiscard]] virtual bool takes_lengths() const = 0;
   [[nodiscard]] virtual bool is_random() const { return false; }
-  // Null if info().why_not_native says why.
-  [[nodiscard]] virtual const native::Step* native_step() const { return nullptr; }
+  // The native step on the CPU, and on a GPU. Both are null if info().why_not_native says why.
+  [[nodiscard]] const native::Step* cpu_step() const { return cpu_step_.get(); }
+  [[nodiscard]] const native::GpuStep* gpu_step() const { return gpu_step_.get(); }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] const ModelInfo& info() const { return info_; }
@@ -42,6 +43,9 @@ class Network {
 
   // A valid input of any size.
   [[nodiscard]] at::Tensor example_input(int64_t batch, int64_t steps) const;
+
+  // For all that this thread has queued on the device.
+  void wait() const;
 
   // Starts copying host values to the device and does not wait. On the CPU the result is a view of `values`.
   template <class T>
@@ -56,10 +60,17 @@ class Network {
   fs::path path_;
   at::Device device_;
   ModelInfo info_;
+  std::shared_ptr<const native::Step> cpu_step_;
+  std::shared_ptr<const native::GpuStep> gpu_step_;
 
  private:
   [[nodiscard]] at::Tensor upload(const void* values, at::ScalarType type, at::IntArrayRef shape) const;
 };
+
+// Of a tensor on the CPU.
+inline std::string_view bytes_in(const at::Tensor& contiguous) {
+  return {static_cast<const char*>(contiguous.const_data_ptr()), contiguous.nbytes()};
+}
 
 // "float32", "bfloat16" or "float16".
 at::ScalarType scalar_type(const std::string& dtype);

@@ -261,7 +261,7 @@ void ScriptNetwork::prefer_features(int64_t features) {
                                  guessed, "; if 1 is right, say so with --features"));
   }
   check_behaviour();
-  if (native_step_) {
+  if (cpu_step_) {
     make_native_step();
   }
 }
@@ -284,7 +284,7 @@ std::string ScriptNetwork::obstacle_to_native_step() const {
     return "it was turned off";
   }
   if (!device_.is_cpu()) {
-    return "only the CPU has one";
+    return stock_architecture(info_).empty() ? "on a GPU, only Elman's own models have one, unchanged" : "";
   }
   if (!info_.streamable()) {
     return "it cannot be streamed";
@@ -297,14 +297,47 @@ std::string ScriptNetwork::obstacle_to_native_step() const {
 }
 
 void ScriptNetwork::make_native_step() {
-  native_step_ = nullptr;
+  cpu_step_ = nullptr;
   info_.why_not_native = obstacle_to_native_step();
-  if (info_.why_not_native.empty()) {
-    try {
-      native_step_ = checked_native_step(*this);
-    } catch (const native::Unsupported& why) {
-      info_.why_not_native = why.what();
+  if (!info_.why_not_native.empty()) {
+    return;
+  }
+  try {
+    explain_failures([&] {
+      if (device_.is_cpu()) {
+        cpu_step_ = checked_cpu_step(*this);
+      } else {
+        gpu_step_ = make_gpu_step();
+      }
+    });
+  } catch (const native::Unsupported& why) {
+    info_.why_not_native = why.what();
+  }
+}
+
+// This step follows the description, which may be untrue. The rounding of 16 bits would hide a small difference from
+// the code, so the first check is in float32.
+std::shared_ptr<const native::GpuStep> ScriptNetwork::make_gpu_step() {
+  const c10::NoGradGuard no_grad;
+  const auto checked_in = [&](at::ScalarType type) {
+    cast(type);
+    native::StockModel model = stock_model(info_);
+    for (const auto& [name, value] : module_->named_attributes()) {
+      if (value.isTensor()) {
+        model.tensors[name] = value.toTensor();
+      }
     }
+    return checked_gpu_step(*this, model, type);
+  };
+  const at::ScalarType own = scalar_type(info_.dtype);
+  try {
+    if (own != at::kFloat) {
+      checked_in(at::kFloat);
+    }
+    return checked_in(own);
+  } catch (...) {
+    cast(own);
+    throw;
   }
 }
 

@@ -38,7 +38,6 @@ class ScriptNetwork final : public Network {
   [[nodiscard]] Result forward(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const override;
   [[nodiscard]] bool takes_lengths() const override { return has_lengths_argument_ && honours_lengths_; }
   [[nodiscard]] bool is_random() const override { return is_random_; }
-  [[nodiscard]] const native::Step* native_step() const override { return native_step_.get(); }
 
   // The module's own parameters and buffers. A tied one is listed once.
   [[nodiscard]] const std::vector<NamedTensor>& tensors() const { return tensors_; }
@@ -63,11 +62,11 @@ class ScriptNetwork final : public Network {
   void probe(int64_t batch, int64_t steps);
   void check_behaviour();
   [[nodiscard]] std::string obstacle_to_native_step() const;
+  [[nodiscard]] std::shared_ptr<const native::GpuStep> make_gpu_step();
   [[nodiscard]] Result call(const at::Tensor& x, const at::Tensor& state, const at::Tensor& lengths) const;
 
   std::shared_ptr<torch::jit::Module> module_;
   std::shared_ptr<torch::jit::Function> forward_;  // if the module has recurrent layers of PyTorch's
-  std::shared_ptr<const native::Step> native_step_;
   std::unordered_map<std::string, std::string> extra_files_;
   std::vector<NamedTensor> tensors_;
   bool wants_native_step_;

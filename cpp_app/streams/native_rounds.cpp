@@ -8,7 +8,7 @@
 namespace elman::detail {
 
 NativeRounds::NativeRounds(const Network& network, float* states, bool checks_states)
-    : step_(*network.native_step()),
+    : step_(*network.cpu_step()),
       info_(network.info()),
       is_stepwise_(conversion_of(info_) == Conversion::kStepwise),
       checks_states_(checks_states),

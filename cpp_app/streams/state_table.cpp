@@ -7,7 +7,6 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <bit>
@@ -50,8 +49,11 @@ class DeviceTable final : public StateTable {
         is_stock_(!stock_architecture(network_->info()).empty()),
         spare_(streams),
         states_(at::zeros({streams + 1, network_->info().state_size}, network_->floats())) {
-    if (network_->native_step() != nullptr) {
+    if (network_->cpu_step() != nullptr) {
       native_.emplace(*network_, states_.mutable_data_ptr<float>(), checks_states());
+    }
+    if (network_->gpu_step() != nullptr) {
+      stepper_ = network_->gpu_step()->stepper(states_);
     }
 #ifdef ELMAN_WITH_CUDA
     if (options.cuda_graphs && network_->device().is_cuda() && !network_->is_random()) {
@@ -70,6 +72,12 @@ class DeviceTable final : public StateTable {
     }
     const c10::DeviceGuard on_device(network_->device());
     const int64_t batch = std::ssize(round.streams);
+    if (round.steps == 1 && steps_natively(batch)) {
+      const auto [y, witnesses] = stepper_->launch(round.streams, round.tokens, round.features);
+      before_ = stepper_->before();
+      wait();
+      return {y, witnesses, 1};
+    }
     const Stepped& out = graphs_ && round.steps == 1 && batch <= kLargestGraph ? replay(round) : run(round);
     wait();
     return {span_of(out.y), span_of(out.witnesses), out.witnesses.size(1)};
@@ -108,11 +116,19 @@ class DeviceTable final : public StateTable {
       return;  // loading has run it
     }
     const c10::DeviceGuard on_device(network_->device());
-    if (!graphs_ || spare_ > kLargestGraph) {
+    // CUDA loads each kernel at its first launch, and the fewest and the most streams take different ones.
+    for (const int64_t batch : {int64_t{1}, std::min(spare_, native::GpuStepper::kMostStreams)}) {
+      if (stepper_) {
+        const std::vector<int64_t> tokens(takes_tokens() ? batch : 0);
+        stepper_->launch(std::vector(batch, spare_), tokens, std::vector<float>(batch * network_->info().features));
+        wait();
+      }
+    }
+    if (!steps_natively(spare_) && (!graphs_ || spare_ > kLargestGraph)) {
       launch(at::full({spare_}, spare_, network_->floats().dtype(at::kLong)), network_->example_input(spare_, 1), {});
     }
     // Largest first, so that the smaller graphs fit in the memory that the pool already has.
-    for (int64_t batch = graph_size(std::min(spare_, kLargestGraph)); graphs_ && batch > 0;
+    for (int64_t batch = graph_size(std::min(spare_, kLargestGraph)); graphs_ && batch > 0 && !steps_natively(batch);
          batch = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(batch))) / 2) {
       CapturedStep& captured = captured_step(batch);
       captured.streams.fill_(spare_);
@@ -124,12 +140,12 @@ class DeviceTable final : public StateTable {
  private:
   [[nodiscard]] bool takes_tokens() const { return network_->info().input == InputKind::kTokens; }
 
-  // Every method ends with this, so the next call may come from a thread with another current stream.
-  void wait() const {
-    if (const at::Device device = network_->device(); !device.is_cpu()) {
-      c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
-    }
+  [[nodiscard]] bool steps_natively(int64_t batch) const {
+    return stepper_ && batch <= native::GpuStepper::kMostStreams;
   }
+
+  // Every method ends with this, so the next call may come from a thread with another current stream.
+  void wait() const { network_->wait(); }
 
   // The whole step on the device, from the states `before`. The table changes last, once `deliver` has started the
   // copies to the host, so that a failure leaves it as it was.
@@ -244,9 +260,10 @@ class DeviceTable final : public StateTable {
   at::Tensor before_;  // the states that the last round started from, a row for each of its streams
   at::Tensor graphs_before_;  // where every graph leaves those
   Stepped latest_;
-  std::optional<NativeRounds> native_;
-  bool was_native_ = false;             // the last round
-  std::unique_ptr<CudaGraphs> graphs_;  // it must outlive the captured steps
+  std::optional<NativeRounds> native_;           // on the CPU
+  bool was_native_ = false;                      // whether it took the last round
+  std::unique_ptr<native::GpuStepper> stepper_;  // on a GPU
+  std::unique_ptr<CudaGraphs> graphs_;           // it must outlive the captured steps
   std::map<int64_t, CapturedStep> captured_;
 };
 

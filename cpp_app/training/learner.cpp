@@ -40,7 +40,7 @@ ModelInfo prepare(ScriptNetwork& network, int64_t features, const std::string& d
 ArchivedTensor archived_form(const NamedTensor& named) {
   static const std::map<at::ScalarType, const char*> kTypes = {
       {at::kFloat, "F32"}, {at::kInt, "I32"}, {at::kLong, "I64"}, {at::kBool, "BOOL"}};
-  const std::string_view bytes(static_cast<const char*>(named.tensor.const_data_ptr()), named.tensor.nbytes());
+  const std::string_view bytes = bytes_in(named.tensor);
   const auto type = kTypes.find(named.tensor.scalar_type());
   return type == kTypes.end() ? ArchivedTensor{named.name, "U8", {std::ssize(bytes)}, bytes}
                               : ArchivedTensor{named.name, type->second, named.tensor.sizes().vec(), bytes};

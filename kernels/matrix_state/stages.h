@@ -35,7 +35,6 @@ Status store_gradients(const Chunk& chunk, const Context& context);
 Status close_carry(const Chunk& chunk, const Context& context);
 
 // ---- The direct products. They read the first state from `checkpoint`, and the last one's gradient from `rounded`.
-// ----
 
 // The `dots` that other stages read.
 Status direct_dots(const Chunk& chunk, const Context& context);

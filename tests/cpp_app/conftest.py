@@ -11,6 +11,13 @@ def rng():
 
 
 @pytest.fixture
+def path(tmp_path):
+    """For a model file."""
+    torch.manual_seed(0)
+    return tmp_path / "model.pt"
+
+
+@pytest.fixture
 def program(build_dir, tmp_path, monkeypatch):
     """The program on the CPU. It and the test work in the same empty folder."""
     torch.manual_seed(0)

@@ -124,6 +124,14 @@ def outputs_of(model, x):
         return model.eval()(torch.as_tensor(x), None)[0].numpy()
 
 
+def natively(path, x, device="cpu", **options):
+    """The outputs for `x` of a file's native step, with one step a call."""
+    streams = elman.Streams(path, len(x), device, **options)
+    assert streams.info.why_not_native == ""
+    steps = [streams.advance({i: row[None] for i, row in enumerate(step)}) for step in np.asarray(x).swapaxes(0, 1)]
+    return np.array([[step[i][0] for step in steps] for i in range(len(x))])
+
+
 def weights_of(path):
     return torch.jit.load(os.fspath(path)).state_dict()
 

@@ -55,7 +55,7 @@ void capture_beside_random_ops(const elman::ModelOptions& options, const Argumen
   });
   for (const std::string& path : paths) {
     try {
-      elman::Streams(elman::Model(path, options), 64).warm_up();
+      elman::Streams(elman::Model(path, {.device = options.device, .native_step = false}), 64).warm_up();
       std::cout << "ready\n";
     } catch (const elman::Error& error) {
       std::cout << error.what() << '\n';

@@ -57,20 +57,26 @@ struct Sequence {
 class OnDevice : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (GetParam() == "cuda" && resolve_device("auto") == "cpu") {
+    if (GetParam() != "cpu" && resolve_device("auto") == "cpu") {
       GTEST_SKIP() << "needs a CUDA GPU";
     }
   }
 
-  static Model language() { return Model(fixture("language.pt"), {.device = GetParam()}); }
-  static Model sensor() { return Model(fixture("sensor.pt"), {.device = GetParam()}); }
+  // With "cuda_graphs", single steps take the model's own code.
+  static ModelOptions options(const char* dtype = "auto") {
+    return {.device = GetParam() == "cpu" ? "cpu" : "cuda", .dtype = dtype, .native_step = GetParam() != "cuda_graphs"};
+  }
+
+  static Model language() { return Model(fixture("language.pt"), options()); }
+  static Model sensor() { return Model(fixture("sensor.pt"), options()); }
 
   static std::vector<float> solo(const Model& model, const Sequence& sequence, int64_t steps) {
     return Streams(model, 1, {.cuda_graphs = false}).advance(sequence.input(0, 0, steps)).values;
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Streams, OnDevice, testing::Values("cpu", "cuda"), [](const auto& it) { return it.param; });
+INSTANTIATE_TEST_SUITE_P(Streams, OnDevice, testing::Values("cpu", "cuda", "cuda_graphs"),
+                         [](const auto& it) { return it.param; });
 
 TEST_P(OnDevice, InterleavedStreamsEqualSoloRuns) {
   constexpr int64_t kStreams = 7;
@@ -88,7 +94,7 @@ TEST_P(OnDevice, InterleavedStreamsEqualSoloRuns) {
     for (int call = 0; std::accumulate(done.begin(), done.end(), int64_t{0}) < kStreams * kSteps; ++call) {
       std::vector<StreamInput> inputs;
       for (int64_t stream = 0; stream < kStreams; ++stream) {
-        const int64_t wanted = call % 3 == 0 ? static_cast<int64_t>(random() % 6) : 1;  // mostly the graphs' path
+        const int64_t wanted = call % 3 == 0 ? static_cast<int64_t>(random() % 6) : 1;  // mostly single steps
         if (const int64_t steps = std::min(wanted, kSteps - done[stream]); random() % 3 != 0) {
           inputs.push_back(sequences[stream].input(stream, std::exchange(done[stream], done[stream] + steps), steps));
         }
@@ -124,7 +130,7 @@ TEST_P(OnDevice, ManyStreamsAndOneLongInputEqualSoloRuns) {
 TEST_P(OnDevice, ABadInputIsReportedForItsStreamWhoseStateIsKept) {
   const Model model = sensor();
   const Sequence good(model, 40000, 0);
-  for (const int64_t steps : {1, 4, 20000}) {  // a graph, one round, several rounds
+  for (const int64_t steps : {1, 4, 20000}) {  // a single step, one round, several rounds
     for (const float value : {std::nanf(""), HUGE_VALF, 3e38F}) {
       Sequence bad = good;
       std::fill_n(bad.features.begin() + (1 + steps) * bad.width, bad.width, value);  // the call's last step
@@ -199,7 +205,7 @@ TEST_P(OnDevice, ASavedStateMovesBetweenThisDeviceAndTheCpu) {
   append(values, here.advance(sequence.input(1, 20, 10)));
   expect_close(values, solo(model, sequence, 30));
 
-  Streams bfloat16(Model(fixture("language.pt"), {.device = GetParam(), .dtype = "bfloat16"}), 1);
+  Streams bfloat16(Model(fixture("language.pt"), options("bfloat16")), 1);
   bfloat16.restore(0, here.save(1));
   EXPECT_EQ(bfloat16.save(0), here.save(1));
 }

@@ -38,9 +38,9 @@ def test_a_stream_whose_time_step_is_negative_keeps_its_state(on_device):
     ]
 
 
-def test_a_steady_native_call_allocates_only_its_result(program):
+def test_a_steady_native_call_allocates_only_its_result(on_device):
     """That is a vector of values for each stream, and for several streams a vector of those."""
-    assert program.host("count-allocations", RELEASE / "language.pt") == ["1", "4"]
+    assert on_device.host("count-allocations", RELEASE / "language.pt") == ["1", "4"]
 
 
 def test_a_long_input_holds_up_its_own_stream_alone(on_device):

@@ -3,33 +3,18 @@
 import os
 import sys
 
-import numpy as np
 import pytest
 import torch
 from torch import Tensor, nn
 
 import elman
 from benchmarks.served_models import export_silero, gru_described_as_e63
-from tests.cpp_app.helpers import RELEASE, ROOT, outputs_of, relative_error, save
+from tests.cpp_app.helpers import RELEASE, ROOT, natively, outputs_of, relative_error, save
 from tests.ops.test_instruction_sets import INSTRUCTION_SETS, skip_unless_narrower
 from tests.python.causal_models import Denoiser, NestedState, TokenModel, silero_vad
 from tests.python.helpers import CELLS, language_model, run, sequence_model
 from tests.python.test_accelerate import vowels_between_silences
 from tests.python.test_export import MODELS
-
-
-@pytest.fixture
-def path(tmp_path):
-    torch.manual_seed(0)
-    return tmp_path / "model.pt"
-
-
-def natively(path, x, **options):
-    """The outputs for `x`, with one step a call."""
-    streams = elman.Streams(path, len(x), "cpu", **options)
-    assert streams.info.why_not_native == ""
-    steps = [streams.advance({i: row[None] for i, row in enumerate(step)}) for step in np.asarray(x).swapaxes(0, 1)]
-    return np.array([[step[i][0] for step in steps] for i in range(len(x))])
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -191,11 +176,8 @@ def test_a_recording_that_differs_from_the_code_is_not_used(program):
 
 
 def test_the_program_says_which_step_a_model_takes(on_device):
-    on_cpu = on_device.device == "cpu"
     info = on_device("info", RELEASE / "language.pt")
-    assert (info["step"], info.get("why_not_native")) == (
-        ("native", None) if on_cpu else ("scripted", "only the CPU has one")
-    )
+    assert (info["step"], info.get("why_not_native")) == ("native", None)
     assert on_device("bench", RELEASE / "language.pt", steps=2)["step"] == info["step"]
     assert on_device("bench", RELEASE / "language.pt", steps=2, no_native_step=True)["step"] == "scripted"
 
@@ -204,9 +186,9 @@ def test_the_program_says_which_step_a_model_takes(on_device):
     assert on_device("info", "m.pt")["step"] == "scripted"
 
 
-def test_a_state_moves_between_the_native_step_and_the_models_code(rng):
+def test_a_state_moves_between_the_native_step_and_the_models_code(rng, device):
     x = rng.integers(256, size=30)
-    both = [elman.Streams(RELEASE / "language.pt", 1, "cpu", native_step=native) for native in (True, False)]
+    both = [elman.Streams(RELEASE / "language.pt", 1, device, native_step=native) for native in (True, False)]
     assert [streams.info.why_not_native for streams in both] == ["", "it was turned off"]
     outputs = []
     for i, token in enumerate(x):

@@ -36,7 +36,7 @@ struct StreamOutput {
 };
 
 struct StreamOptions {
-  // On a GPU, single steps of up to 1,024 streams replay as CUDA graphs, one for each power of two.
+  // On a GPU, single steps of up to 1,024 streams that are not native replay as CUDA graphs, one for each power of two.
   bool cuda_graphs = true;
 };
 

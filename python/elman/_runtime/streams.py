@@ -66,9 +66,9 @@ class Streams:
             devices and types serve too. Features and outputs are float32 either way.
         threads: CPU threads within an op. Like `torch.set_num_threads`, it sets them for the whole process.
         features: the input width of a module whose file does not record it.
-        cuda_graphs: whether single steps on a GPU replay as CUDA graphs.
+        cuda_graphs: whether single steps on a GPU that are not native replay as CUDA graphs.
         library: the path of libelman_runtime.so, if not this package's own.
-        native_step: false keeps to the model's own code on the CPU, and saves a packed copy of its weights.
+        native_step: false keeps to the model's own code, and saves a packed copy of its weights.
     """
 
     def __init__(

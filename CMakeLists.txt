@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Elman VERSION 0.1.0 LANGUAGES CXX)
+project(Elman VERSION 0.2.0 LANGUAGES CXX)
 
 option(ELMAN_BUILD_APP "Build the runtime library and the elman program" ON)
 option(ELMAN_BUILD_EXTRAS "Build libelman_extras.so: units and the operator catalogue" ON)

@@ -55,9 +55,9 @@ class Lab:
     def __init__(self, text: Path, folder: Path) -> None:
         self.text, self.folder = text, folder
 
-    def make(self, name: str, seed: int, kind: type[torch.nn.Module], *sizes: Any, **options: Any) -> Run:
+    def make(self, name: str, seed: int, cell: str, **options: Any) -> Run:
         torch.manual_seed(seed)
-        model, path = kind(*sizes, **options), self.folder / f"{name}_{seed}.pt"
+        model, path = elman.nn.LanguageModel(cell, **options), self.folder / f"{name}_{seed}.pt"
         elman.export(model, path)
         return Run(path, seed, count(model))
 
@@ -76,11 +76,11 @@ def paper_row(lab: Lab, cell: str, run: Run) -> dict[str, str]:
 
 def measure(lab: Lab, cells: Sequence[str], jobs: int) -> tuple[Rows, Rows]:
     """The paper's table and ours. A cell's first seed runs alone and is timed; all else runs side by side."""
-    language, texts = elman.nn.LanguageModel, {}
-    papers = [lab.make(f"paper_{cell}", 0, language, cell, positive=True, **PAPER_MODEL) for cell in PAPER_CELLS]
+    texts = {}
+    papers = [lab.make(f"paper_{cell}", 0, cell, positive=True, **PAPER_MODEL) for cell in PAPER_CELLS]
     for cell in cells:
         options = {"expansion": equal_expansion(cell), **TABLE_MODEL}
-        texts[cell] = [lab.make(cell, seed, language, cell, **options) for seed in SEEDS]
+        texts[cell] = [lab.make(cell, seed, cell, **options) for seed in SEEDS]
 
     first = {cell: lab.shakespeare(texts[cell][0], TABLE_RECIPE) for cell in cells}
     with ThreadPoolExecutor(jobs) as pool:

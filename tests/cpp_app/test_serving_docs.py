@@ -15,12 +15,8 @@ import torch
 import elman
 from benchmarks import triton_server
 from tests.cpp_app.helpers import ROOT, outputs_of
-from tests.python.helpers import run
+from tests.python.helpers import run, snippets
 from tests.python.test_accelerate import vowels_between_silences
-
-
-def snippets(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +103,11 @@ def research_model(data_dir, cell):
         arrays = {key: torch.from_numpy(array) for key, array in file.items()}
     tokens, logits = arrays.pop("tokens"), arrays.pop("logits")
     return {key.removeprefix("state_dict/"): array for key, array in arrays.items()}, tokens, logits
+
+
+def snippets(page, language):
+    """The code blocks of a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def run(*command, check=True, env=None, **options):

@@ -24,7 +24,7 @@ from tests.python.causal_models import (
     left_pad,
     silero_vad,
 )
-from tests.python.helpers import CELLS, ROOT, assert_same, sequence_model, small_options
+from tests.python.helpers import CELLS, assert_same, sequence_model, small_options, snippets
 from tests.python.test_accelerate import vowels_between_silences
 from tests.python.test_files import description_of
 
@@ -436,8 +436,7 @@ def test_a_scripted_model_has_no_pt2(tmp_path):
 def test_the_snippets_of_the_manual_run_in_order(tmp_path, monkeypatch):
     silero_vad()
     monkeypatch.chdir(tmp_path)
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "export.md").read_text(), re.DOTALL)
     threads = torch.get_num_threads()
-    exec("\n".join(snippets), {})
+    exec("\n".join(snippets("export.md", "python")), {})
     torch.set_num_threads(threads)  # importing silero_vad sets it to 1
     assert [description_of("front.pt")[key] for key in ("features", "outputs")] == [320, 2 * 16]

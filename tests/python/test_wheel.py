@@ -17,7 +17,7 @@ import pytest
 import torch
 
 import elman
-from tests.python.helpers import ROOT, run
+from tests.python.helpers import ROOT, run, snippets
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
@@ -44,12 +44,8 @@ class Environment:
 
     def run_main_job(self):
         """Runs the README's Python, then trains and samples."""
-        snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-        self.run(
-            "python",
-            "-c",
-            "\n".join([*snippets, "assert streams.info.device != 'cpu' or not streams.info.why_not_native"]),
-        )
+        is_native = "assert streams.info.device != 'cpu' or not streams.info.why_not_native"
+        self.run("python", "-c", "\n".join([*snippets("../README.md", "python"), is_native]))
         self.run("elman", "new", "--dim", 32, "--depth", 1, "-o", "model.pt")
         (self.folder / "text").write_text("the quick brown fox jumps over the lazy dog. " * 500)
         self.run("elman", "train", "model.pt", "--data", "text", "--steps", 400, "-o", "trained.pt")

@@ -35,7 +35,7 @@ enum {
 /* One line on this thread's last failure, or "" if it had none. Valid until this thread's next failure. */
 ELMAN_C_API const char* elman_last_error(void);
 
-/* For example "0.1.0". */
+/* For example "0.2.0". */
 ELMAN_C_API const char* elman_version(void);
 
 /* Sets how many CPU threads libtorch uses within an op, in the whole process. Call it before other threads use it. */
@@ -87,7 +87,7 @@ typedef struct ElmanStreams ElmanStreams;
 
 typedef struct ElmanStreamsOptions {
   size_t struct_size;
-  int64_t cuda_graphs; /* 1: on a GPU, single steps replay as CUDA graphs; 0: they do not */
+  int64_t cuda_graphs; /* 1: on a GPU, single steps that are not native replay as CUDA graphs; 0: they do not */
 } ElmanStreamsOptions;
 #define ELMAN_STREAMS_OPTIONS_INIT {sizeof(ElmanStreamsOptions), 1}
 

@@ -79,7 +79,7 @@ ELMAN_RUNTIME_API void set_threads(int64_t threads);
 // compute capability 8.0 or later, if there is one.
 ELMAN_RUNTIME_API std::string resolve_device(const std::string& device);
 
-// For example "0.1.0 (PyTorch 2.11.0, with CUDA)".
+// For example "0.2.0 (PyTorch 2.11.0, with CUDA)".
 ELMAN_RUNTIME_API std::string build_description();
 
 }  // namespace elman

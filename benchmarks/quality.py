@@ -3,7 +3,6 @@
 import argparse
 import statistics
 import tempfile
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -61,44 +60,32 @@ class Lab:
         elman.export(model, path)
         return Run(path, seed, count(model))
 
-    def shakespeare(self, run: Run, recipe: str) -> tuple[float, float]:
-        """The best validation loss, and the seconds that the whole program took."""
-        start = time.monotonic()
-        loss = program.call("train", run.path, recipe, "--data", self.text, "--seed", run.seed, "-o", run.path)[
-            "val_loss"
-        ]
-        return loss, time.monotonic() - start
+    def loss(self, run: Run, recipe: str) -> float:
+        """The best on the validation text."""
+        result = program.call("train", run.path, recipe, "--data", self.text, "--seed", run.seed, "-o", run.path)
+        return float(result["val_loss"])
 
 
 def paper_row(lab: Lab, cell: str, run: Run) -> dict[str, str]:
-    return {"Cell": cell, "Parameters": f"{run.parameters:,}", "Loss": f"{lab.shakespeare(run, PAPER_RECIPE)[0]:.3f}"}
+    return {"Cell": cell, "Parameters": f"{run.parameters:,}", "Loss": f"{lab.loss(run, PAPER_RECIPE):.3f}"}
+
+
+def table_row(cell: str, run: Run, losses: Sequence[float]) -> dict[str, str]:
+    spread = f"{statistics.mean(losses):.3f} ({min(losses):.3f} to {max(losses):.3f})"
+    return {"Cell": cell, "Parameters": f"{run.parameters:,}", "Loss, mean (range)": spread}
 
 
 def measure(lab: Lab, cells: Sequence[str], jobs: int) -> tuple[Rows, Rows]:
-    """The paper's table and ours. A cell's first seed runs alone and is timed; all else runs side by side."""
-    texts = {}
-    papers = [lab.make(f"paper_{cell}", 0, cell, positive=True, **PAPER_MODEL) for cell in PAPER_CELLS]
-    for cell in cells:
-        options = {"expansion": equal_expansion(cell), **TABLE_MODEL}
-        texts[cell] = [lab.make(cell, seed, cell, **options) for seed in SEEDS]
-
-    first = {cell: lab.shakespeare(texts[cell][0], TABLE_RECIPE) for cell in cells}
+    """The paper's table and ours. The runs go side by side."""
     with ThreadPoolExecutor(jobs) as pool:
+        papers = [lab.make(f"paper_{cell}", 0, cell, positive=True, **PAPER_MODEL) for cell in PAPER_CELLS]
         paper_rows = pool.map(partial(paper_row, lab), PAPER_CELLS, papers)
-        others = {cell: pool.map(lambda run: lab.shakespeare(run, TABLE_RECIPE), texts[cell][1:]) for cell in cells}
-
-    rows = []
-    for cell in cells:
-        losses = [loss for loss, _ in [first[cell], *others[cell]]]
-        rows.append(
-            {
-                "Cell": cell,
-                "Parameters": f"{texts[cell][0].parameters:,}",
-                "Loss, mean (range)": f"{statistics.mean(losses):.3f} ({min(losses):.3f} to {max(losses):.3f})",
-                "Seconds": f"{first[cell][1]:.1f}",
-            }
-        )
-    return list(paper_rows), rows
+        started = []
+        for cell in cells:
+            options = {"expansion": equal_expansion(cell), **TABLE_MODEL}
+            runs = [lab.make(cell, seed, cell, **options) for seed in SEEDS]
+            started.append((cell, runs[0], pool.map(partial(lab.loss, recipe=TABLE_RECIPE), runs)))
+    return list(paper_rows), [table_row(cell, run, list(losses)) for cell, run, losses in started]
 
 
 def main() -> None:

@@ -74,6 +74,7 @@ target_link_libraries(fragments PRIVATE Elman::runtime Elman::ops Elman::extras)
 
 # What the fragments take for granted, and what shows that they have worked.
 PROGRAM = """
+#include <ATen/ATen.h>
 #include <elman/offline.h>
 #include <elman/streams.h>
 #include <elman/training.h>

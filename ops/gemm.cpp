@@ -131,7 +131,8 @@ void gemm_on_gpu(const Tensor& out, const Tensor& /*a*/, const Tensor& /*b*/, Pr
 }  // namespace
 
 Precision rnn_precision() {
-  return at::globalContext().allowTF32CuDNN(at::Float32Op::RNN) ? Precision::kTf32 : Precision::kExact;
+  const bool allowed = at::globalContext().allowTF32CuDNN(at::Float32Op::RNN);
+  return allowed && !at::NoTF32Guard::should_disable_tf32() ? Precision::kTf32 : Precision::kExact;
 }
 
 bool beats_blas(const Tensor& like, int64_t rows, int64_t columns) {

@@ -76,7 +76,7 @@ class DeviceTable final : public StateTable {
       const auto [y, witnesses] = stepper_->launch(round.streams, round.tokens, round.features);
       before_ = stepper_->before();
       wait();
-      return {y, witnesses, 1};
+      return {y, witnesses, checks_states() ? 1 : 0};
     }
     const Stepped& out = graphs_ && round.steps == 1 && batch <= kLargestGraph ? replay(round) : run(round);
     wait();
@@ -116,13 +116,10 @@ class DeviceTable final : public StateTable {
       return;  // loading has run it
     }
     const c10::DeviceGuard on_device(network_->device());
-    // CUDA loads each kernel at its first launch, and the fewest and the most streams take different ones.
-    for (const int64_t batch : {int64_t{1}, std::min(spare_, native::GpuStepper::kMostStreams)}) {
-      if (stepper_) {
-        const std::vector<int64_t> tokens(takes_tokens() ? batch : 0);
-        stepper_->launch(std::vector(batch, spare_), tokens, std::vector<float>(batch * network_->info().features));
-        wait();
-      }
+    if (stepper_) {
+      // CUDA loads each kernel at its first launch, and the fewest and the most streams take different ones.
+      step_the_spare_row(1);
+      step_the_spare_row(std::min(spare_, native::GpuStepper::kMostStreams));
     }
     if (!steps_natively(spare_) && (!graphs_ || spare_ > kLargestGraph)) {
       launch(at::full({spare_}, spare_, network_->floats().dtype(at::kLong)), network_->example_input(spare_, 1), {});
@@ -142,6 +139,12 @@ class DeviceTable final : public StateTable {
 
   [[nodiscard]] bool steps_natively(int64_t batch) const {
     return stepper_ && batch <= native::GpuStepper::kMostStreams;
+  }
+
+  void step_the_spare_row(int64_t batch) {
+    const std::vector<int64_t> tokens(takes_tokens() ? batch : 0);
+    stepper_->launch(std::vector(batch, spare_), tokens, std::vector<float>(batch * network_->info().features));
+    wait();
   }
 
   // Every method ends with this, so the next call may come from a thread with another current stream.

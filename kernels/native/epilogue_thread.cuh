@@ -16,7 +16,7 @@ struct StreamRows {
   ELMAN_DEVICE StreamRows(const ModelStep& job, int stream)
       : state(job.states + job.rows[stream] * job.state_size),
         before(job.before + stream * job.state_size),
-        kept(job.kept + int64_t{stream} * 2 * job.widest),
+        kept(job.kept + int64_t{stream} * 2 * job.kept_units),
         index(stream),
         token_or_dt(job.token_or_dt[stream]) {}
 };
@@ -121,7 +121,7 @@ class EpilogueThread {
   [[nodiscard]] ELMAN_DEVICE const StreamRows& rows_of(int lane) const { return shared_.streams[lane * kRows + row()]; }
   [[nodiscard]] ELMAN_DEVICE int place_of(int first, int part) const { return first + part * stage.units + unit; }
   [[nodiscard]] ELMAN_DEVICE int place_of(ModelStage::Kept which) const {
-    return static_cast<int>(which) * job.widest + unit;
+    return static_cast<int>(which) * job.kept_units + unit;
   }
 
   ELMAN_DEVICE void report(V states) const {

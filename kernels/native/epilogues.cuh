@@ -1,5 +1,5 @@
 // The epilogue of each kind of stage (ModelStage::Kind), for an EpilogueThread. Each starts its loads before it waits
-// for a product, and sends its message before it stores anything else.
+// for a product, and sends its message before it stores its results.
 #pragma once
 
 #include "cells/dense_cell.h"

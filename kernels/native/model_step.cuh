@@ -1,6 +1,7 @@
 // The kernel of a model's step (model_step.h), and its launch.
 #pragma once
 
+#include "common/gpus.h"
 #include "native/epilogues.cuh"
 
 namespace elman::kernels {
@@ -10,6 +11,7 @@ inline namespace ELMAN_TARGET {
 // flight. With more it is bound by L2, from which every patch reads both its weights and its messages.
 using SmallPatch = PatchShape<1, 1, 8>;
 using LargePatch = PatchShape<2, 7, 2>;
+static_assert(sizeof(StepMemory<LargePatch>) <= kRtx3060.shared_bytes);
 
 template <class CellEpilogue, class T, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, 1)

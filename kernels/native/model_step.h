@@ -63,6 +63,7 @@ struct ModelStep {
   int stage_count = 0;
   int slices = 0;             // of all messages
   int width = 0, widest = 0;  // padded units: of the residual stream, and of the widest stage
+  int kept_units = 0;         // of the widest stage that keeps its results
   int feature_count = 0;      // with dt
   bool option = false;        // the cell's own
   bool timed = false, residual = false;
@@ -79,7 +80,7 @@ struct ModelStep {
   float* before = nullptr;  // [streams, state_size]: it leaves the old ones here
 
   // Scratch.
-  float* kept = nullptr;  // [streams, 2, widest]
+  float* kept = nullptr;  // [streams, 2, kept_units]
   // Each is mailbox_bytes() long. The step needs all bits set in the first, and sets them in the second for the next.
   void *mailboxes = nullptr, *used_mailboxes = nullptr;
   int64_t used_bytes = 0;  // of the second

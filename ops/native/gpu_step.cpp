@@ -34,7 +34,7 @@ class StagedStepper final : public GpuStepper {
     job_.witnesses = on_host(1);
     job_.states = states.mutable_data_ptr<float>();
     job_.before = before_.mutable_data_ptr<float>();
-    job_.kept = hold(at::empty({streams, 2, job_.widest}, states.options())).mutable_data_ptr<float>();
+    job_.kept = hold(at::empty({streams, 2, job_.kept_units}, states.options())).mutable_data_ptr<float>();
     job_.mailboxes = empty_mailboxes(), job_.used_mailboxes = empty_mailboxes();
   }
 

@@ -236,6 +236,7 @@ class Stager {
     }
     if (!constants.empty()) stage.constants = hold(at::stack(constants)).const_data_ptr<float>();
     staged_.job.widest = std::max(staged_.job.widest, stage.padded_units());
+    if (stage.keeps != Kept::kNothing) staged_.job.kept_units = std::max(staged_.job.kept_units, stage.units);
     stages_.push_back(stage);
     return {stage.output, stage.units};
   }

@@ -126,6 +126,12 @@ def test_results_repeat_bit_for_bit(cell, streams, path):
     assert (first == first[0]).all()
 
 
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_the_check_at_loading_is_not_misled_by_tf32(cell, program):
+    """The program allows it to these cells' own code, as PyTorch does by default."""
+    assert program("info", save("m.pt", elman.nn.LanguageModel(cell, 512, 3)), device="cuda")["step"] == "native"
+
+
 def with_an_untrue_description(path, model):
     """As release 0.1 wrote it, which did not look for changes."""
     files = {"elman.json": ""}

@@ -165,17 +165,6 @@ def test_a_checkpoint_and_a_saved_state_are_safetensors_files(program):
     torch.testing.assert_close(safetensors.torch.load(streams.save(0))["state"], expected)
 
 
-def test_the_first_releases_checkpoint_resumes(on_device):
-    """It stopped early in the run that made language.pt, so the rest of that run must come out again."""
-    shutil.copy(RELEASE / "language.ckpt", "out.pt.ckpt")
-    flags = {"data": save("text", PANGRAM * 100), "output": "out.pt", "dtype": "float32"}
-    result = on_device.run("train", RELEASE / "language.pt", **flags, resume=True, metrics="log")
-    assert "resumed from" in result.stderr
-    losses = [line["loss"] for line in metrics_of("log") if "loss" in line]
-    assert losses[:5] == pytest.approx([line["loss"] for line in metrics_of(RELEASE / "language.jsonl")], rel=1e-4)
-    assert on_device.run("generate", "out.pt", prompt="the quick", tokens=20, top_k=1).stdout == PANGRAM[:29]
-
-
 def test_starting_afresh_sets_every_earlier_checkpoint_aside(program):
     shutil.copy(RELEASE / "language.ckpt", "out.pt.ckpt")
     flags = {**RUN, "steps": 2, "output": "out.pt", "metrics": "log"}

@@ -1,4 +1,5 @@
 // S5: two real matrix products around the complex scan.
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/empty.h>
@@ -63,11 +64,19 @@ Tensors discretize_backward_kernel(const Tensor& lambda, const Tensor& dt, const
   return {grad_lambda, grad_dt};
 }
 
+// Inductor may pad a product whose width, 2 P, is no multiple of 4. It then has to copy the complex view of the result,
+// for which it has no GPU code. So in a traced graph the pairs [..., P, 2] and their gradient are packed anew.
+Tensor without_gaps(const Tensor& pairs) {
+  const bool may_be_padded = at::isTensorSubclassLike(pairs) && pairs.sym_size(-2).maybe_as_int().value_or(1) % 2 != 0;
+  return may_be_padded ? at::stack(pairs.unbind(-1), -1) : pairs;
+}
+
 // [..., P] complex as [..., 2 P] real, and back from a fresh tensor of three dimensions.
-Tensor as_pairs(const Tensor& complex) { return at::view_as_real(complex.resolve_conj()).flatten(-2); }
+Tensor as_pairs(const Tensor& complex) { return without_gaps(at::view_as_real(complex.resolve_conj())).flatten(-2); }
 Tensor as_complex(const Tensor& pairs, const c10::SymInt& size) {
   // Not tracked as a view: PyTorch's fake tensors can only rebuild a complex view of a base that ends in a pair.
-  return at::view_as_complex(at::_unsafe_view_symint(pairs, {pairs.sym_size(0), pairs.sym_size(1), size, 2}));
+  return at::view_as_complex(
+      without_gaps(at::_unsafe_view_symint(pairs, {pairs.sym_size(0), pairs.sym_size(1), size, 2})));
 }
 
 Result s5(const Tensor& u, const Tensor& Lambda, const Tensor& B, const Tensor& C, const Tensor& D, const Tensor& dt,

@@ -54,6 +54,16 @@ def test_inductor_trains_every_cell_with_one_compilation(device):
         assert_same(gradients(actual, model.parameters()), gradients(expected, model.parameters()))
 
 
+@pytest.mark.gpu
+@torch._inductor.config.patch(force_shape_pad=True)
+def test_inductor_may_pad_the_products_around_a_complex_scan():
+    """It pads a width of 2 * 7 where it times that as quicker, which leaves gaps between the complex rows."""
+    cell, x = elman.nn.S5(6, 7, device="cuda"), torch.randn(9, 3, 6, device="cuda")
+    actual, expected = torch.compile(cell, fullgraph=True)(x)[:1], cell(x)[:1]
+    assert_same(actual, expected)
+    assert_same(gradients(actual, cell.parameters()), gradients(expected, cell.parameters()))
+
+
 @pytest.mark.parametrize("make", [every_cell, timed_regression])
 def test_compiles_under_autocast(make, device):
     model = make(device)

@@ -87,7 +87,10 @@ def op(job: Job) -> Workload:
 def projection(job: Job) -> Workload:
     """All of a layer's input weights as one matrix product, with no bias."""
     weights = [draw(job, name, letters) for name, letters in signature(job.work).items() if letters in ("HI", "NI")]
-    return Workload(lambda x, W: linear(x, W), {"x": job.randn("TBI"), "W": torch.cat(weights)})
+    inputs = {"x": job.randn("TBI"), "W": torch.cat(weights)}
+    if job.device == "cpu":  # where PyTorch's BLAS is slow, only the layers' own GEMM is a floor
+        return Workload(lambda x, W: torch.ops.elman._project(x, [W]), inputs)
+    return Workload(lambda x, W: linear(x, W), inputs)
 
 
 def step(job: Job) -> Workload:

@@ -1,11 +1,13 @@
 // The public ops of the gated cells and the linear scan. Each checks its arguments, projects if it is a whole layer,
 // and runs the recurrence.
+#include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
 #include "arguments.h"
 #include "boxed.h"
+#include "complex_pairs.h"
 #include "projection.h"
 
 namespace elman::ops {
@@ -103,7 +105,14 @@ Result linear_scan(const Tensor& a, const Tensor& b, const OptionalTensor& h0, c
   Call call = arguments.call("linear_scan", {h0, lengths, reset, reverse, algorithm}, {b.sym_size(2)}, b.scalar_type());
   call.inputs = {a, b};
   while (call.inputs[0].dim() < 3) call.inputs[0] = call.inputs[0].unsqueeze(0);
-  return recur(call);
+  if (!b.is_complex() || !may_have_gaps(b, b.sym_size(2))) return recur(call);
+
+  const auto packed = [&](const Tensor& steps) {
+    return in_memory_order(call, at::view_as_complex(without_gaps(pairs_of(in_memory_order(call, steps)))));
+  };
+  for (Tensor& input : call.inputs) input = packed(input);
+  const auto [states, h_n] = recur(call);
+  return {packed(states), h_n};
 }
 
 std::string chosen_algorithm(std::string_view cell, const Tensor& x, int64_t hidden_size) {

@@ -1,15 +1,14 @@
 // S5: two real matrix products around the complex scan.
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_complex.h>
-#include <ATen/ops/view_as_real.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include "arguments.h"
+#include "complex_pairs.h"
 #include "discretize.h"
 #include "dispatch.h"
 #include "projection.h"
@@ -64,15 +63,8 @@ Tensors discretize_backward_kernel(const Tensor& lambda, const Tensor& dt, const
   return {grad_lambda, grad_dt};
 }
 
-// Inductor may pad a product whose width, 2 P, is no multiple of 4. It then has to copy the complex view of the result,
-// for which it has no GPU code. So in a traced graph the pairs [..., P, 2] and their gradient are packed anew.
-Tensor without_gaps(const Tensor& pairs) {
-  const bool may_be_padded = at::isTensorSubclassLike(pairs) && pairs.sym_size(-2).maybe_as_int().value_or(1) % 2 != 0;
-  return may_be_padded ? at::stack(pairs.unbind(-1), -1) : pairs;
-}
-
 // [..., P] complex as [..., 2 P] real, and back from a fresh tensor of three dimensions.
-Tensor as_pairs(const Tensor& complex) { return without_gaps(at::view_as_real(complex.resolve_conj())).flatten(-2); }
+Tensor as_pairs(const Tensor& complex) { return without_gaps(pairs_of(complex)).flatten(-2); }
 Tensor as_complex(const Tensor& pairs, const c10::SymInt& size) {
   // Not tracked as a view: PyTorch's fake tensors can only rebuild a complex view of a base that ends in a pair.
   return at::view_as_complex(
@@ -111,8 +103,7 @@ Result s5(const Tensor& u, const Tensor& Lambda, const Tensor& B, const Tensor& 
   call.inputs = {in_memory_order(call, keep), in_memory_order(call, leak), in_memory_order(call, added)};
   const auto [states, h_n] = recur(call);
 
-  const Tensors parts = at::view_as_real(C.resolve_conj()).unbind(-1);
-  const Tensor from_state = at::stack({parts[0].mul(2), parts[1].mul(-2)}, -1).flatten(-2);
+  const Tensor from_state = at::stack(readout_factors(pairs_of(C)), -1).flatten(-2);
   const Tensor read = linear_by_row(as_pairs(in_memory_order(call, states)).to(operand), from_state.to(operand));
   const Tensor y = at::addcmul(read, input, D.to(operand)).to(u.scalar_type());
   return {in_memory_order(call, without_padding(call, y, arguments.steps())), h_n};

@@ -47,7 +47,8 @@ struct ModelStage {
   const void* weights = nullptr;
   const float* constants = nullptr;  // [rows, units]
 
-  [[nodiscard]] ELMAN_HOST_DEVICE int padded_units() const { return (units + kUnitMultiple - 1) & -kUnitMultiple; }
+  ELMAN_HOST_DEVICE static int padded(int count) { return (count + kUnitMultiple - 1) & -kUnitMultiple; }
+  [[nodiscard]] ELMAN_HOST_DEVICE int padded_units() const { return padded(units); }
   [[nodiscard]] ELMAN_HOST_DEVICE int slices_of_tile() const {
     return recurrent_products * h.slices + input_products * input.slices;
   }

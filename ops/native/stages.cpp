@@ -9,6 +9,7 @@
 #include <ATen/ops/stack.h>
 
 #include "bridge.h"
+#include "complex_pairs.h"
 #include "dense/jobs.h"
 #include "table.h"
 
@@ -177,15 +178,14 @@ class Stager {
 
   // The state's step, and then y = 2 Re(C h) + D z.
   Sent s5(ModelStage step, Sent z, const std::string& cell) {
-    step.output = new_message(2 * padded(step.units));
+    step.output = new_message(2 * ModelStage::padded(step.units));
     add(step, z,
         {.inputs = get(cell + "B").unbind(2),
          .constants = {get(cell + "Lambda_log_decay").exp().neg(), get(cell + "Lambda_frequency"),
                        get(cell + "log_dt").exp()}});
-    const Tensor parts = at::constant_pad_nd(get(cell + "C"), {0, 0, 0, padded(step.units) - step.units});
-    return add({.adds = Kept::kCellInput, .units = z.units}, {step.output, 2 * padded(step.units)},
-               {.inputs = {at::cat({parts.select(2, 0).mul(2), parts.select(2, 1).mul(-2)}, 1)},
-                .constants = {{}, get(cell + "D")}});
+    const Tensor C = at::constant_pad_nd(get(cell + "C"), {0, 0, 0, ModelStage::padded(step.units) - step.units});
+    return add({.adds = Kept::kCellInput, .units = z.units}, {step.output, 2 * ModelStage::padded(step.units)},
+               {.inputs = {at::cat(ops::readout_factors(C), 1)}, .constants = {{}, get(cell + "D")}});
   }
 
   void head(Sent x) {
@@ -199,10 +199,9 @@ class Stager {
 
   // ---- Packing ----
 
-  static int padded(int units) { return static_cast<int>(kernels::round_up(units, ModelStage::kUnitMultiple)); }
-
   StageMessage new_message(int units) {
-    const int slices = padded(units) * static_cast<int>(c10::elementSize(type_)) / StageMessage::kSliceBytes;
+    const int slices =
+        ModelStage::padded(units) * static_cast<int>(c10::elementSize(type_)) / StageMessage::kSliceBytes;
     return {std::exchange(staged_.job.slices, staged_.job.slices + slices), slices};
   }
 
@@ -211,10 +210,11 @@ class Stager {
   // As [unit tiles, 32-bit words], in the order of ModelStage::weights.
   [[nodiscard]] Tensor fragments_of(const Tensor& matrix, int rows, int columns) const {
     require(matrix.sizes() == at::IntArrayRef{rows, columns});
-    const Tensor whole = at::constant_pad_nd(matrix.to(type_), {0, padded(columns) - columns, 0, padded(rows) - rows});
+    const Tensor whole = at::constant_pad_nd(
+        matrix.to(type_), {0, ModelStage::padded(columns) - columns, 0, ModelStage::padded(rows) - rows});
     // Rows are (tile, half, lane / 4), and a row's words (slice, lane % 4, MMA, word).
     const Tensor words =
-        whole.contiguous().view(at::kInt).view({padded(rows) / ModelStage::kTileUnits, 2, 8, -1, 4, 2, 2});
+        whole.contiguous().view(at::kInt).view({ModelStage::padded(rows) / ModelStage::kTileUnits, 2, 8, -1, 4, 2, 2});
     return words.permute({0, 3, 5, 2, 4, 6, 1}).flatten(1);
   }
 

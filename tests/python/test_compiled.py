@@ -64,6 +64,20 @@ def test_inductor_may_pad_the_products_around_a_complex_scan():
     assert_same(gradients(actual, cell.parameters()), gradients(expected, cell.parameters()))
 
 
+@pytest.mark.gpu
+@torch._inductor.config.patch(force_shape_pad=True)
+def test_inductor_may_pad_a_callers_products_around_linear_scan():
+    def layer(x, into, decay, out):
+        added = torch.view_as_complex((x @ into).unflatten(2, (7, 2)))
+        states, _ = torch.ops.elman.linear_scan(torch.view_as_complex(decay), added)
+        return [torch.view_as_real(states).flatten(2) @ out]
+
+    inputs = [torch.rand(size, device="cuda").div(2).requires_grad_() for size in ((9, 3, 6), (6, 14), (7, 2), (14, 6))]
+    actual, expected = torch.compile(layer, fullgraph=True)(*inputs), layer(*inputs)
+    assert_same(actual, expected)
+    assert_same(gradients(actual, inputs), gradients(expected, inputs))
+
+
 @pytest.mark.parametrize("make", [every_cell, timed_regression])
 def test_compiles_under_autocast(make, device):
     model = make(device)

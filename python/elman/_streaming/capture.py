@@ -58,13 +58,21 @@ def _as_number(value: Any) -> Any:
     return value.item() if value.dim() == 0 and value.dtype in (torch.int64, torch.float64) else None
 
 
-class _AtAnyLength(TorchFunctionMode):
-    """Replaces the calls for which torch.export would fix the length by ones that compute the same."""
+class _Substitutes(TorchFunctionMode):
+    """Replaces some calls by ones that compute the same.
+
+    torch.export would fix the length for pooling and for PyTorch's recurrent layers, and cannot trace the fused kernel
+    that `nn.GRUCell` has on a GPU.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is functional.max_pool1d:
             return functional.max_pool1d_with_indices(*args, **kwargs)[0]
+        if func in (torch.lstm_cell, torch.gru_cell) and len(params := list(tensors_in(args[2:]))) in (2, 4):
+            op = getattr(torch.ops.elman, func.__name__.removesuffix("_cell"))
+            _, *states = op(args[0][None], params, *(state[None] for state in tensors_in(args[1])))
+            return states[0][0] if func is torch.gru_cell else (states[0][0], states[1][0])
         if func not in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
             return func(*args, **kwargs)
         x, hx, params, _, layers, _, _, bidirectional, batch_first = args
@@ -80,7 +88,7 @@ class _Exportable(nn.Module):
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         is_narrow = self.dtype != torch.float32
-        with torch.autocast(x.device.type, self.dtype) if is_narrow else contextlib.nullcontext(), _AtAnyLength():
+        with torch.autocast(x.device.type, self.dtype) if is_narrow else contextlib.nullcontext(), _Substitutes():
             return self.step(x, state)
 
 

@@ -35,20 +35,27 @@ double stepwise_microseconds(const kernels::DenseProblem& problem) {
   return std::max(kLaunches, kFixed + flops / kFlopsEach + bytes / kBytesEach);
 }
 
+// Each wave of a persistent launch first loads the matrix and the states, which takes as long as this many rounds. With
+// Exchange::kBlock, every sequence loads the matrix for itself.
+constexpr double kRoundsToStart = 4, kRoundsToStartInBlocks = 24;
+
 // Both passes take the same algorithm, unless the chip can hold only the forward one.
 bool prefers_persistent(const DenseSweep& sweep, const kernels::Context& context) {
   // On the CPU, packing the matrix takes as long as a few steps, and pays while it fits the cache.
   if (context.target != kernels::Target::kCuda) return sweep.batch.steps >= 16 && sweep.units <= 1024;
   if (is_small_step(sweep, /*on_gpu=*/true)) return false;
+  const auto steps = static_cast<double>(sweep.batch.steps);
   double gain = 0;
   for (const bool backward : {false, true}) {
     kernels::DenseProblem problem = sweep.problem();
     problem.backward = backward;
     const auto tiling = kernels::quickest_tiling(problem, context.gpu);
     if (!tiling && (!backward || sweep.backward)) return false;
-    if (tiling) gain += stepwise_microseconds(problem) - tiling->microseconds;
+    if (!tiling) continue;
+    const double start = tiling->exchange == kernels::Exchange::kBlock ? kRoundsToStartInBlocks : kRoundsToStart;
+    gain += steps * stepwise_microseconds(problem) - (start + steps) * tiling->microseconds;
   }
-  return gain >= 0 || sweep.units <= kernels::kMostBlockUnits;
+  return gain >= 0 || (sweep.units <= kernels::kMostBlockUnits && steps >= kRoundsToStartInBlocks);
 }
 
 DenseSweep sizes_of(const CellRow& row, const Tensor& like, const kernels::BatchInfo& batch, int64_t units,

@@ -72,7 +72,10 @@ def test_chosen_algorithm_refuses_an_unknown_cell():
         ("e63", (512, 32, 512), BF16, "persistent"),
         ("e63", (512, 32, 512), FP64, "stepwise"),
         ("e63", (16, 2, 8192), BF16, "stepwise"),
-        ("e63", (2, 2**17, 64), BF16, "persistent"),
+        ("e63", (64, 4096, 64), BF16, "persistent"),
+        ("e63", (1, 4096, 256), FP32, "stepwise"),
+        ("e63", (1, 32, 128), FP32, "persistent"),
+        ("lstm", (1, 4096, 512), BF16, "stepwise"),
         ("e63", (2, 2**17, 64), FP64, "stepwise"),
         ("e63", (2, 4096, 4096), BF16, "stepwise"),
         ("lstm", (512, 32, 256), BF16, "persistent"),
@@ -94,7 +97,7 @@ def test_choice_on_the_gpu(cell, shape, dtype, algorithm):
 def test_a_huge_batch_is_persistent_where_there_are_clusters():
     if gpu_is_smaller_than_an_h100():
         pytest.skip("this GPU may have no clusters")
-    assert chosen("e63", 2, 2**17, 128, BF16, "cuda") == "persistent"
+    assert chosen("e63", 16, 2**17, 128, BF16, "cuda") == "persistent"
 
 
 @each_gpu_case([E63, E63_RECURRENCE], [FP64], algorithms="auto")

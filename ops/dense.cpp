@@ -24,15 +24,17 @@ bool is_small_step(const DenseSweep& sweep, bool on_gpu) {
   return sweep.batch.sequences <= kernels::clamp(kMostProducts / sweep.units / rows, 1, on_gpu ? kMostSequences : 4);
 }
 
+constexpr double kLaunchMicroseconds = 10;  // of a stepwise round
+
 // Of one round on an H100: two launches for each direction, or else the product and the traffic of the states.
 double stepwise_microseconds(const kernels::DenseProblem& problem) {
-  constexpr double kLaunches = 10, kFixed = 5, kFlopsEach = 5e8, kBytesEach = 2.5e6;
+  constexpr double kFixed = 5, kFlopsEach = 5e8, kBytesEach = 2.5e6;
   const auto units = static_cast<double>(problem.sequences * problem.units * problem.directions * problem.heads);
   const double value_bytes = size_of(problem.dtype), exact = value_bytes == 4 && !problem.tf32 ? 5 : 1;
   const double flops = units * static_cast<double>(problem.units) * problem.layout.products * value_bytes * exact;
   const int arrays = problem.layout.loads(problem.backward) + problem.layout.stores(problem.backward);
   const double bytes = units * (arrays * value_bytes + 8 * (problem.layout.products + problem.layout.states));
-  return std::max(kLaunches, kFixed + flops / kFlopsEach + bytes / kBytesEach);
+  return std::max(kLaunchMicroseconds, kFixed + flops / kFlopsEach + bytes / kBytesEach);
 }
 
 // Each wave of a persistent launch first loads the matrix and the states, which takes as long as this many rounds. With
@@ -53,7 +55,8 @@ bool prefers_persistent(const DenseSweep& sweep, const kernels::Context& context
     if (!tiling && (!backward || sweep.backward)) return false;
     if (!tiling) continue;
     const double start = tiling->exchange == kernels::Exchange::kBlock ? kRoundsToStartInBlocks : kRoundsToStart;
-    gain += steps * stepwise_microseconds(problem) - (start + steps) * tiling->microseconds;
+    const double stepwise = kLaunchMicroseconds + steps * stepwise_microseconds(problem);  // round 0 has no product
+    gain += stepwise - (start + steps) * tiling->microseconds;
   }
   return gain >= 0 || (sweep.units <= kernels::kMostBlockUnits && steps >= kRoundsToStartInBlocks);
 }

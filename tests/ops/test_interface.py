@@ -100,6 +100,13 @@ def test_a_huge_batch_is_persistent_where_there_are_clusters():
     assert chosen("e63", 16, 2**17, 128, BF16, "cuda") == "persistent"
 
 
+@pytest.mark.gpu
+def test_one_step_of_a_few_waves_saves_launches_by_being_persistent():
+    if gpu_is_smaller_than_an_h100():
+        pytest.skip("this GPU needs more waves")
+    assert chosen("e63", 1, 512, 256, FP32, "cuda") == "persistent"
+
+
 @each_gpu_case([E63, E63_RECURRENCE], [FP64], algorithms="auto")
 def test_persistent_says_that_it_cannot_run_a_type(case):
     with pytest.raises((RuntimeError, ValueError, TypeError), match=r"(?i)persistent.*(16|half|double|float64)"):

@@ -58,6 +58,7 @@ bool prefers_persistent(const DenseSweep& sweep, const kernels::Context& context
     const double stepwise = kLaunchMicroseconds + steps * stepwise_microseconds(problem);  // round 0 has no product
     gain += stepwise - (start + steps) * tiling->microseconds;
   }
+  // Narrow layers stay persistent once the start is repaid: stepwise has an H100's costs, which flatter smaller GPUs.
   return gain >= 0 || (sweep.units <= kernels::kMostBlockUnits && steps >= kRoundsToStartInBlocks);
 }
 

@@ -69,7 +69,7 @@ class _Substitutes(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.max_pool1d:
             return functional.max_pool1d_with_indices(*args, **kwargs)[0]
-        if func in (torch.lstm_cell, torch.gru_cell) and len(params := list(tensors_in(args[2:]))) in (2, 4):
+        if func in (torch.lstm_cell, torch.gru_cell) and len(params := tensors_in(args[2:])) in (2, 4):
             op = getattr(torch.ops.elman, func.__name__.removesuffix("_cell"))
             _, *states = op(args[0][None], params, *(state[None] for state in tensors_in(args[1])))
             return states[0][0] if func is torch.gru_cell else (states[0][0], states[1][0])
